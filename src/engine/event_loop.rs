@@ -173,16 +173,15 @@ impl<H: Host> Engine<H> {
             } else {
                 idle_until = pool.reader.now;
             }
-            let sends_until = if had_requests { pool.reader.now + FAST_POLL } else { began };
+            let sends_until =
+                if had_requests { pool.reader.now + pool.reader.time_for_sends() } else { began };
             for &event in &poller.events {
                 pool.handle_event(event, poller.quiet_at);
-                dispatch.emit_records(pool);
-                // A send goes before the remaining reads, because a slightly late read still has
-                // its kernel stamp. Once the turn has lasted long, reads go first, or the next
-                // tokens would be merged with the unread ones.
-                if pool.reader.now < sends_until {
-                    dispatch.send_one(pool);
-                }
+                dispatch.refill(pool, sends_until);
+            }
+            for _ in 0..pool.reader.find_due_reads() {
+                pool.read_due();
+                dispatch.refill(pool, sends_until);
             }
             pool.read_backlog();
             pool.handle_timeouts(poller.scanned_at);
@@ -231,7 +230,9 @@ impl Poller {
         self.waiting_since = before;
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
-        let has_time = deadline > before + FAST_POLL && pool.pending_count() == 0;
+        let has_time = deadline > before + FAST_POLL
+            && pool.pending_count() == 0
+            && !pool.reader.lazy_reads.has_lazy_sockets();
         if has_time && pool.reader.poll_pacer.may_sleep(before) {
             pool.reader.host.sleep(BATCH_SLEEP);
             pool.reader.refresh_clock();

@@ -36,6 +36,7 @@ use crossbeam_channel::Sender;
 pub use self::control::{Control, OPENING_REQUESTS};
 pub use self::event_loop::Engine;
 pub use self::schedule::{Feeder, RequestQueue, request_queues};
+pub use self::stamps::BUSY_SPACING;
 pub use self::warm_up::{OverlappedWarmUp, as_warm_up};
 use crate::net::Route;
 use crate::protocol::{Dialect, Limits};
@@ -73,6 +74,9 @@ pub struct Policy {
     pub quick_ack: bool,
     /// Whether the loop spins instead of waiting in the poll.
     pub busy_poll: bool,
+    /// Under the packet clock, sockets may be read lazily while the loop's tokens lie closer together than
+    /// this. Zero rules that out.
+    pub busy_spacing: Nanos,
 }
 
 /// Where one event loop connects, and how it behaves.

@@ -76,6 +76,11 @@ impl PollPacer {
         self.steady -= usize::from(cadence == Cadence::Steady);
     }
 
+    #[inline]
+    pub fn steady_streams(&self) -> usize {
+        self.steady
+    }
+
     /// Returns how long the loop may wait between polls, with this many `requests` on its sockets.
     /// A blocked upload needs fast polling: no packet shows when its socket became writable, so
     /// only a poll bounds that time.

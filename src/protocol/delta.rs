@@ -190,7 +190,7 @@ impl<'a> Delta<'a> {
     }
 
     /// Returns the event's only piece of text, if adding that text to the first choice is all that
-    /// the event does.
+    /// the event does besides giving the usage.
     #[inline]
     pub fn only_fragment(&self) -> Option<&Fragment<'a>> {
         // The pattern names every field, so that a new field cannot be added without deciding how
@@ -204,7 +204,7 @@ impl<'a> Delta<'a> {
                 has_role: _,
                 has_empty_text: _,
                 finish_reason: None,
-                usage: Usage { input: None, output: None, cached: None, reasoning: None },
+                usage: _,
                 error: None,
                 is_end: false,
                 is_usage_per_choice: _,

@@ -5,6 +5,7 @@ use std::io;
 use crate::engine::Engine;
 use crate::engine::settings::ClockChoice;
 use crate::metrics::NoPackets;
+use crate::record::Shard;
 use crate::sys::Ring;
 
 /// Hands out the packet rings of one run, and remembers why a loop had to do without.
@@ -26,13 +27,13 @@ impl PacketClock {
         Self::new(ClockChoice::Kernel, 1)
     }
 
-    /// Opens a ring for a loop whose server has this many `streams`. If none can be opened, that is
-    /// an error only with `--clock packet`.
-    pub fn open_ring(&mut self, streams: usize) -> io::Result<Option<Ring>> {
+    /// Opens a ring for one `part` of the loops of a server with this many `streams`. If none can be
+    /// opened, that is an error only with `--clock packet`.
+    pub fn open_ring(&mut self, streams: usize, part: Shard) -> io::Result<Option<Ring>> {
         match self.choice {
             ClockChoice::Kernel | ClockChoice::User => Ok(None),
-            ClockChoice::Packet => Ring::open(streams, self.loops).map(Some),
-            ClockChoice::Auto => Ring::open(streams, self.loops).map(Some).or_else(|error| {
+            ClockChoice::Packet => Ring::open(streams, self.loops, part).map(Some),
+            ClockChoice::Auto => Ring::open(streams, self.loops, part).map(Some).or_else(|error| {
                 log::debug!("no packet clock: {error}");
                 self.obstacle = Some(match error.kind() {
                     io::ErrorKind::PermissionDenied => NoPackets::NoCapability,

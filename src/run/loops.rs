@@ -85,9 +85,10 @@ impl EventLoops {
     ) -> io::Result<Result<Self, (usize, Failure)>> {
         let (targets, mut engines) = (configs.len(), Vec::new());
         for (target, config) in configs.iter().enumerate() {
-            // Every loop's ring shows the segments of all that share its server.
             let streams = share(sockets, target, targets);
-            let mut first = Engine::new(config.clone(), clock.open_ring(streams)?)?;
+            let loops = share(plan.count.min(slots), target, targets).max(1);
+            let part = |rank| Shard { rank, ranks: loops };
+            let mut first = Engine::new(config.clone(), clock.open_ring(streams, part(0))?)?;
             let settled = match first.settle_address(control)? {
                 Ok(address) => {
                     let route =
@@ -96,11 +97,10 @@ impl EventLoops {
                 }
                 Err(failure) => return Ok(Err((target, failure))),
             };
-            let loops = share(plan.count.min(slots), target, targets).max(1);
             clock.drop_ring_if_blind(&mut first);
             let has_ring = first.has_ring();
-            let others = (1..loops).map(|_| {
-                let ring = if has_ring { clock.open_ring(streams)? } else { None };
+            let others = (1..loops).map(|nth| {
+                let ring = if has_ring { clock.open_ring(streams, part(nth))? } else { None };
                 Engine::new(settled.clone(), ring)
             });
             for (nth, engine) in [Ok(first)].into_iter().chain(others).enumerate() {

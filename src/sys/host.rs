@@ -11,7 +11,10 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use socket2::SockRef;
 
-use super::platform::{Ring, Timer, acknowledge, enable_stamps, receive, tcp_state};
+use super::platform::{
+    Ring, Timer, acknowledge, delay_acknowledgements, enable_stamps, receive, set_low_water,
+    tcp_state,
+};
 use super::{Received, Segment, TcpState};
 use crate::record::{Instant, Nanos, WallTime};
 
@@ -66,6 +69,12 @@ pub trait Host {
 
     /// Makes TCP acknowledge without delay what the socket has received, and what it receives next.
     fn acknowledge(&self, socket: &Self::Socket);
+
+    /// Makes TCP delay its acknowledgements, even on a new connection.
+    fn delay_acknowledgements(&self, socket: &Self::Socket);
+
+    /// Makes the socket count as readable only when this many bytes wait, or the peer has closed.
+    fn set_low_water(&self, socket: &Self::Socket, bytes: usize);
 
     /// Whether there is a packet ring, without which [`Host::next_segment`] returns nothing.
     fn has_packet_ring(&self) -> bool;
@@ -131,8 +140,10 @@ impl Host for Os {
         token: Token,
         kernel_stamps: bool,
     ) -> io::Result<TcpStream> {
-        self.ring.iter_mut().for_each(|ring| ring.watch(address));
-        let mut socket = TcpStream::connect(address)?;
+        let mut socket = match &mut self.ring {
+            Some(ring) => ring.connect(address)?,
+            None => TcpStream::connect(address)?,
+        };
         // This can fail on a socket that is already refused, which its first event will tell.
         let _ = socket.set_nodelay(true);
         if kernel_stamps {
@@ -175,6 +186,14 @@ impl Host for Os {
 
     fn acknowledge(&self, socket: &TcpStream) {
         acknowledge(socket);
+    }
+
+    fn delay_acknowledgements(&self, socket: &TcpStream) {
+        delay_acknowledgements(socket);
+    }
+
+    fn set_low_water(&self, socket: &TcpStream, bytes: usize) {
+        set_low_water(socket, bytes);
     }
 
     #[inline]

@@ -50,6 +50,10 @@ pub struct TcpState {
     pub out_of_order: u32,
     /// The number of segments with data that arrived, including duplicates.
     pub received: u32,
+    /// The number of segments that this side sent, including bare acknowledgements.
+    pub sent: u32,
+    /// TCP does not delay an acknowledgement once more than this many bytes await it.
+    pub acknowledged_after: u32,
     /// The most unread bytes that this side offers to take.
     pub receive_window: usize,
     /// Some of what was written is still waiting to leave.

@@ -10,13 +10,17 @@ use mio::net::TcpStream;
 use mio::{Registry, Token};
 
 use super::{Received, Segment, TcpState};
-use crate::record::Instant;
+use crate::record::{Instant, Shard};
 
 pub fn enable_stamps(_socket: &impl AsFd) -> bool {
     false
 }
 
 pub fn acknowledge(_socket: &TcpStream) {}
+
+pub fn delay_acknowledgements(_socket: &TcpStream) {}
+
+pub fn set_low_water(_socket: &TcpStream, _bytes: usize) {}
 
 pub fn tcp_state(_socket: &TcpStream) -> Option<TcpState> {
     None
@@ -26,11 +30,11 @@ pub fn tcp_state(_socket: &TcpStream) -> Option<TcpState> {
 pub enum Ring {}
 
 impl Ring {
-    pub fn open(_streams: usize, _rings: usize) -> io::Result<Self> {
+    pub fn open(_streams: usize, _rings: usize, _part: Shard) -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn watch(&mut self, _server: SocketAddr) {
+    pub fn connect(&mut self, _server: SocketAddr) -> io::Result<TcpStream> {
         match *self {}
     }
 

@@ -12,7 +12,7 @@ use super::job::{Disposition, Finished, Job};
 use super::reuse::ReuseDetector;
 use super::socket::{Connection, NextAction};
 use crate::engine::LoopConfig;
-use crate::engine::stamps::{ClockPair, SocketReader};
+use crate::engine::stamps::{ClockPair, RING_POLL, SocketReader};
 use crate::engine::warm_up::is_warm_up;
 use crate::protocol::Stage;
 use crate::record::{Failure, Instant, Nanos, Outcome};
@@ -138,7 +138,8 @@ impl<H: Host> Pool<H> {
             self.blocked.pop_first();
         }
         let requests = self.open_count() - self.idle.len() - self.pending.len();
-        self.reader.poll_pacer.poll_interval(requests, !self.blocked.is_empty())
+        let interval = self.reader.poll_pacer.poll_interval(requests, !self.blocked.is_empty());
+        if self.reader.lazy_reads.has_lazy_sockets() { interval.min(RING_POLL) } else { interval }
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -152,7 +153,9 @@ impl<H: Host> Pool<H> {
     /// When the pool next has work to do, even if no socket has an event.
     pub fn poll_deadline(&self) -> Instant {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
-        let has_work = !self.finished.is_empty() || queues.iter().any(|queue| !queue.is_empty());
+        let has_work = !self.finished.is_empty()
+            || self.reader.due_reads() > 0
+            || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.retries.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
         if has_work { Instant::default() } else { self.next_sweep.min(next_retry).min(next_cancel) }
@@ -191,7 +194,7 @@ impl<H: Host> Pool<H> {
         let queue = &mut connection.transport.queue;
         queue.peer_closed |= event.is_closed;
         let (has_backlog, needs_read) = (queue.has_backlog, event.is_readable || queue.peer_closed);
-        if !has_backlog {
+        if !has_backlog && !queue.is_lazy {
             queue.empty_at = queue.empty_at.max(quiet_at);
         }
         if !connection.is_ready() {
@@ -208,6 +211,23 @@ impl<H: Host> Pool<H> {
         }
         // A socket with a backlog is already waiting in `unread`.
         if needs_read && !has_backlog {
+            self.read(token);
+        }
+    }
+
+    /// Reads the next lazy socket that the ring shows to be due.
+    pub fn read_due(&mut self) {
+        let Some(due) = self.reader.take_due_read() else { return };
+        if let Some(connection) = find(&mut self.entries, due.token) {
+            let queue = &mut connection.transport.queue;
+            queue.overdue_since = (due.is_overdue && queue.is_lazy).then_some(self.reader.now);
+        }
+        self.catch_up(due.token);
+    }
+
+    /// Reads a socket if it is lazy, so that its request has all that has arrived.
+    fn catch_up(&mut self, token: Token) {
+        if find(&mut self.entries, token).is_some_and(|held| held.transport.queue.is_lazy) {
             self.read(token);
         }
     }
@@ -238,6 +258,7 @@ impl<H: Host> Pool<H> {
         while let Some(&(at, token)) = self.cancellations.first().filter(|it| it.0 <= handled_until)
         {
             self.cancellations.pop_first();
+            self.catch_up(token);
             self.cancel(token, at);
         }
         if handled_until < self.next_sweep {
@@ -245,6 +266,11 @@ impl<H: Host> Pool<H> {
         }
         self.next_sweep = Instant::NEVER;
         for index in 0..self.entries.len() {
+            if let Some((token, connection)) = &self.entries[index]
+                && connection.deadline(&self.config) <= handled_until
+            {
+                self.catch_up(*token);
+            }
             let Some((token, connection)) = &self.entries[index] else { continue };
             let deadline = connection.deadline(&self.config);
             if deadline <= handled_until {
@@ -257,6 +283,9 @@ impl<H: Host> Pool<H> {
 
     /// Gives up every request in flight.
     pub fn give_up(&mut self, why: &Outcome) {
+        for token in Vec::from_iter(self.entries.iter().flatten().map(|(token, _)| *token)) {
+            self.catch_up(token);
+        }
         let now = self.reader.refresh_clock();
         let mut jobs = Vec::from_iter(std::mem::take(&mut self.retries).into_values());
         for (index, held) in self.entries.iter_mut().enumerate() {

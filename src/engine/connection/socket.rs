@@ -230,7 +230,7 @@ impl<H: Host> Connection<H> {
     #[inline]
     pub fn read(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let Some(job) = &mut self.job else { return self.read_while_idle(reader) };
-        let mut slack = None;
+        let (mut slack, was_generating) = (None, job.reply.stage() == Stage::Generating);
         let result = self.transport.read(reader, |bytes, arrival| {
             (job.active_at, slack) = (arrival.stamp.at, Some(arrival.stamp.slack));
             job.reply.handle_bytes(bytes, arrival);
@@ -241,7 +241,16 @@ impl<H: Host> Connection<H> {
             let cadence = if slack == Nanos::ZERO { Cadence::Steady } else { job.reply.cadence() };
             reader.poll_pacer.handle_read(std::mem::replace(&mut job.cadence, cadence), cadence);
         }
-        let queue = &self.transport.queue;
+        let Transport { socket, queue, .. } = &mut self.transport;
+        let is_mid_stream = was_generating
+            && job.reply.stage() == Stage::Generating
+            && result.is_ok()
+            && !(queue.has_backlog || queue.peer_closed);
+        reader.plan_next_read(
+            socket,
+            queue,
+            if is_mid_stream { job.reply.events_left() } else { 0 },
+        );
         if job.reply.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
             let reusable = is_clean && job.reply.leaves_connection_usable();

@@ -60,6 +60,17 @@ impl<'a> Dispatch<'a> {
         }
     }
 
+    /// Follows up one read. A send goes before the remaining reads, because a slightly late read still
+    /// has its stamp. After `sends_until`, reads go first, or the next tokens would be merged with the
+    /// unread ones.
+    #[inline]
+    pub fn refill(&mut self, pool: &mut Pool<impl Host>, sends_until: Instant) {
+        self.emit_records(pool);
+        if pool.reader.now < sends_until {
+            self.send_one(pool);
+        }
+    }
+
     fn emit(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
         pool.reader.poll_pacer.postpone_sleep(pool.reader.now);
         (self.sent, self.active_at) = (self.sent - 1, self.active_at.max(freed_at));

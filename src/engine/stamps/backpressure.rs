@@ -2,11 +2,12 @@
 //! clock.
 //!
 //! Even the packets of such bytes are late. They arrive after a silence, in segments that hold many
-//! of the server's writes. There are two causes:
+//! of the server's writes. There are three causes:
 //!
 //! - The receive window was full. The bytes then arrive one round trip after a large, late read.
 //! - Unread bytes delayed the acknowledgements, and a fast stream filled its congestion window. One
 //!   segment then makes up for the silence.
+//! - The server uses Nagle's algorithm, and a lazy socket on trial withheld an acknowledgement.
 
 use std::ops::Range;
 
@@ -98,6 +99,16 @@ impl Backpressure {
                 self.release.map_or(during.start + (round_trip - LATE_READ), |(from, _)| from);
             self.release = Some((from, during.end + self.longest_pause));
         }
+    }
+
+    /// Notes that an acknowledgement, which the server may have been waiting for, left `during` this period.
+    pub fn handle_late_acknowledgement(
+        &mut self,
+        during: Range<Instant>,
+        state: Option<&TcpState>,
+    ) {
+        let round_trip = state.and_then(|state| state.round_trip).unwrap_or_default();
+        self.release = Some((during.start, during.end + round_trip + round_trip + BACK_TO_BACK));
     }
 
     /// Starts afresh for the reply to a request that was sent at `sent_at`.

@@ -2,17 +2,20 @@
 //!
 //! A *stamp* is an arrival time with an error bound, its `slack`: the bytes may have arrived that
 //! much earlier. `reader` reads a socket and stamps the bytes. With the packet clock, `flows` and
-//! `reassembly` give it the time of each segment. `backpressure` widens the bounds where the
-//! client's late reading held the server back. `docs/timing.md` explains the method.
+//! `reassembly` give it the time of each segment, and `lazy_reads` spares most reads. `backpressure`
+//! widens the bounds where the client's late reading held the server back. `docs/timing.md` explains
+//! the method.
 
 mod backpressure;
 mod clock;
 mod flows;
+mod lazy_reads;
 mod path_stats;
 mod reader;
 mod reassembly;
 
 pub use self::clock::ClockPair;
+pub use self::lazy_reads::{BUSY_SPACING, RING_POLL};
 pub use self::reader::{ReceiveQueue, SocketReader};
 use crate::record::Nanos;
 

@@ -17,11 +17,12 @@ use mio::Token;
 use super::LATE_READ;
 use super::backpressure::Backpressure;
 use super::clock::{ClockMap, ClockPair};
-use super::flows::{FlowId, FlowTable};
+use super::flows::{DueRead, FlowId, FlowTable};
+use super::lazy_reads::{AckNeed, LazyReads, MAX_SEGMENT_BYTES, Pace};
 use super::path_stats::PathStats;
 use super::reassembly::SocketEvidence;
 use crate::engine::Policy;
-use crate::engine::poll_pacer::PollPacer;
+use crate::engine::poll_pacer::{FAST_POLL, PollPacer};
 use crate::protocol::Arrival;
 use crate::record::{Instant, LoopStats, Nanos, Stamp};
 use crate::sys::Host;
@@ -49,6 +50,12 @@ pub struct ReceiveQueue {
     pub peeked: usize,
     /// The connection's entry in the [`FlowTable`], under the packet clock.
     pub flow: Option<FlowId>,
+    /// The socket does not wake the poll, so a poll without its event does not prove it empty.
+    pub is_lazy: bool,
+    /// When the loop began to read this lazy socket because its next token was overdue.
+    pub overdue_since: Option<Instant>,
+    pub pace: Option<Pace>,
+    pub ack_need: AckNeed,
     pub path_stats: PathStats,
     pub backpressure: Backpressure,
 }
@@ -80,7 +87,8 @@ pub struct SocketReader<H> {
     ends: Vec<(usize, Arrival)>,
     clock: ClockMap,
     /// The captured segments, if the packet clock is in use.
-    flows: Option<FlowTable>,
+    pub(super) flows: Option<FlowTable>,
+    pub lazy_reads: LazyReads,
     wants_stamps: bool,
     pub quick_ack: bool,
     pub poll_pacer: PollPacer,
@@ -88,6 +96,8 @@ pub struct SocketReader<H> {
     pub now: Instant,
     /// How long the bytes of the latest read had waited in their socket.
     pub delay: Nanos,
+    /// The latest [`ReceiveQueue::token_gap`] of any socket.
+    token_gap: Nanos,
     pub stats: LoopStats,
 }
 
@@ -98,11 +108,13 @@ impl<H: Host> SocketReader<H> {
             clock: ClockMap::new(ClockPair::read_carefully(&host)),
             ends: Vec::new(),
             flows: host.has_packet_ring().then(|| FlowTable::new(host.now())),
+            lazy_reads: LazyReads::new(policy.busy_spacing),
             wants_stamps: policy.kernel_stamps,
             quick_ack: policy.quick_ack,
             poll_pacer: PollPacer::new(host.has_packet_ring()),
             now: host.now(),
             delay: Nanos::ZERO,
+            token_gap: Nanos::ZERO,
             stats: LoopStats::default(),
             host,
         }
@@ -130,6 +142,7 @@ impl<H: Host> SocketReader<H> {
 
     /// Stops collecting segments for a socket that has been closed.
     pub fn forget(&mut self, queue: &ReceiveQueue) {
+        self.lazy_reads.forget(queue);
         if let (Some(flows), Some(flow)) = (&mut self.flows, queue.flow) {
             flows.forget(flow);
         }
@@ -141,6 +154,35 @@ impl<H: Host> SocketReader<H> {
         if let Some(flows) = &mut self.flows {
             let now = ClockPair::read(&self.host);
             flows.drain(&mut self.host, &mut self.clock, now);
+        }
+    }
+
+    /// Looks at the ring for lazy sockets that need a read, and returns how many do.
+    #[inline]
+    pub fn find_due_reads(&mut self) -> usize {
+        if self.lazy_reads.has_lazy_sockets() {
+            self.drain_ring();
+            self.flows.iter_mut().for_each(FlowTable::find_overdue);
+        }
+        self.due_reads()
+    }
+
+    #[inline]
+    pub fn due_reads(&self) -> usize {
+        self.flows.as_ref().map_or(0, |flows| flows.due.len())
+    }
+
+    pub fn take_due_read(&mut self) -> Option<DueRead> {
+        self.flows.as_mut()?.due.pop_front()
+    }
+
+    /// How long a turn of the loop may let sends go before reads. A socket's stamp is lost only when its
+    /// next token arrives, and a packet's stamp never is.
+    pub fn time_for_sends(&self) -> Nanos {
+        match self.flows {
+            Some(_) => Nanos::MAX,
+            None if self.wants_stamps => FAST_POLL.max(self.token_gap / 4),
+            None => FAST_POLL,
         }
     }
 
@@ -162,6 +204,7 @@ impl<H: Host> SocketReader<H> {
         socket: &H::Socket,
         queue: &mut ReceiveQueue,
     ) -> io::Result<Option<StampedBytes<'_>>> {
+        self.token_gap = queue.token_gap.unwrap_or(self.token_gap);
         let is_late =
             queue.token_gap.is_some_and(|token_gap| self.delay > LATE_READ.max(token_gap / 2));
         let may_peek = self.flows.is_none() && !self.quick_ack && !queue.peer_closed;
@@ -206,6 +249,7 @@ impl<H: Host> SocketReader<H> {
             let evidence = SocketEvidence { empty_at, stamp, ..SocketEvidence::default() };
             self.stamp(socket, queue, fresh.len(), evidence, now);
             queue.token_gap = (fresh.len() < PEEK_BYTES).then_some(queue.floor - floor);
+            queue.pace = queue.flow.and_then(|_| pace_of(&self.ends, queue.floor - floor));
             came_at = queue.floor;
         }
         if !peeks && now.instant - came_at > LATE_READ {
@@ -286,6 +330,19 @@ impl<H: Host> SocketReader<H> {
         debug_assert!(*floor <= host.now(), "a stamp lies in the future");
         path_stats.handle_arrival(ends.first().map_or(*floor, |(_, first)| first.stamp.at));
     }
+}
+
+/// Returns the pace of a read that had these runs, which came within `span` of the bytes before them.
+fn pace_of(ends: &[(usize, Arrival)], span: Nanos) -> Option<Pace> {
+    let (mut start, mut len) = (0, 0);
+    for (end, arrival) in ends {
+        len = end - std::mem::replace(&mut start, *end);
+        if len > MAX_SEGMENT_BYTES || arrival.stamp.slack > Nanos::ZERO {
+            return None;
+        }
+    }
+    let segments = ends.len() as u64;
+    Some(Pace { segments, mean_gap: span / segments.max(1), latest_len: len as u32 })
 }
 
 #[cfg(all(test, target_os = "linux", not(feature = "portable")))]

@@ -98,6 +98,11 @@ impl Reassembler {
         }
     }
 
+    /// Whether any captured bytes are still unread.
+    pub fn has_unread(&self) -> bool {
+        !self.spans.is_empty()
+    }
+
     /// Whether some unread bytes have arrived twice. Only then does [`Self::take`] need fresh
     /// counts from TCP.
     #[inline]

@@ -10,7 +10,7 @@ use super::script::{self, Peer, Seen};
 use super::world::{Incident, Link, Virtual, World};
 use crate::engine::control::Control;
 use crate::engine::{
-    Engine, LoopConfig, OverlappedWarmUp, Phase, Policy, Timeouts, request_queues,
+    BUSY_SPACING, Engine, LoopConfig, OverlappedWarmUp, Phase, Policy, Timeouts, request_queues,
 };
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
@@ -27,6 +27,7 @@ pub const POLICY: Policy = Policy {
     kernel_stamps: true,
     quick_ack: false,
     busy_poll: false,
+    busy_spacing: BUSY_SPACING,
 };
 
 pub fn config(policy: Policy) -> LoopConfig {
@@ -66,6 +67,7 @@ pub struct Ran {
     pub seen: Vec<Seen>,
     pub links: Vec<Link>,
     pub peeks: usize,
+    pub reads: usize,
     pub polls: u32,
 }
 
@@ -247,9 +249,10 @@ impl Bench {
         assert!(world.borrow().most_open <= sockets, "there were too many sockets");
         assert!(records.is_sorted_by(|a, b| a.index < b.index), "a request has two records");
         drop(engine);
-        let World { seen, links, peeks, polls, .. } = Rc::into_inner(world).unwrap().into_inner();
+        let World { seen, links, peeks, reads, polls, .. } =
+            Rc::into_inner(world).unwrap().into_inner();
         let origin = origin.get().copied().unwrap_or(start);
-        Ran { records, stats, control, origin, seen, links, peeks, polls }
+        Ran { records, stats, control, origin, seen, links, peeks, reads, polls }
     }
 }
 

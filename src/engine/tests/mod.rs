@@ -6,6 +6,7 @@
 mod bench;
 mod connections;
 mod faults;
+mod lazy_reads;
 mod load;
 mod network;
 mod property;

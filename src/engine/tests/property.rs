@@ -32,6 +32,8 @@ struct Case {
     latency: Nanos,
     /// The room in the packet ring, if there is one.
     frames: Option<usize>,
+    /// Whether even these few streams are read lazily.
+    is_busy: bool,
     /// Each sample's size, number of later turns and pause between turns.
     samples: Vec<(usize, u64, u64)>,
     /// The peers and the replies are each used in turn, and then again from the start.
@@ -52,9 +54,13 @@ fn replies() -> impl Strategy<Value = Vec<Step>> {
             gaps.into_iter().flat_map(|(gap, loss)| [Wait(gap), loss.map_or(Wait(0), Lose), Token]);
         [send(HEAD)].into_iter().chain(tokens).chain([Wait(1), Done, send(END)]).collect::<Vec<_>>()
     };
-    let streams = move || vec((0..15u64, option::weighted(0.1, 1..40u64)), 1..6).prop_map(stream);
-    let cut =
-        (streams(), 0..19usize).prop_map(|(steps, kept)| steps.into_iter().take(kept).collect());
+    let gaps = || {
+        let uneven = vec((0..15u64, option::weighted(0.1, 1..40u64)), 1..6);
+        prop_oneof![2 => uneven, 1 => vec((8..10u64, option::weighted(0.02, 1..40u64)), 6..18)]
+    };
+    let streams = move || gaps().prop_map(stream);
+    let cut = (streams(), prop_oneof![0..19usize, 19..55usize])
+        .prop_map(|(steps, kept)| steps.into_iter().take(kept).collect());
     let refusals = select(vec!["500 No", "429 No\r\nretry-after-ms: 20", "503 No"])
         .prop_map(|head| whole(head, "no"));
     let reply = prop_oneof![5 => streams(), 2 => cut, 1 => refusals, 1 => Just(vec![send("what?\r\n\r\n")])];
@@ -96,14 +102,14 @@ prop_compose! {
         (retries, requests_per_connection) in (0..3u32, option::weighted(0.2, 1..4u32)),
         idle_timeout in option::of(10..60u64),
         latency in select(vec![Nanos::from_micros(5), Nanos::from_micros(700), ms(4)]),
-        frames in option::of(select(vec![1, 3, 10, 1000])),
+        (frames, is_busy) in (option::of(select(vec![1, 3, 10, 1000])), any::<bool>()),
         samples in vec((select(vec![2, 2, 2, 300, 70_000]), 0..BLOCK - 1, 0..30u64), 1..14),
         (peers, replies) in (vec(peers(), 1..8), vec(replies(), 1..10)),
         incidents in vec(incidents(), 0..4),
     ) -> Case {
         Case {
             slots, ahead, spares, gap, duration, retries, requests_per_connection, idle_timeout,
-            latency, frames, samples, peers, replies, incidents,
+            latency, frames, is_busy, samples, peers, replies, incidents,
         }
     }
 }
@@ -121,6 +127,7 @@ impl Case {
         (policy.retries, policy.requests_per_connection) =
             (self.retries, self.requests_per_connection);
         (policy.timeouts.connect, policy.timeouts.total) = (ms(50), TIMEOUT);
+        policy.busy_spacing = if self.is_busy { Nanos::MAX } else { Nanos::ZERO };
         policy.timeouts.idle = self.idle_timeout.map(ms);
         let bench =
             self.incidents.into_iter().fold(bench, |bench, (at, incident)| bench.at(at, incident));

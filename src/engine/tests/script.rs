@@ -47,6 +47,8 @@ pub struct Peer {
     pub lost_openings: u32,
     /// Lost segments are dropped on the client's machine, after the ring has seen them.
     pub is_lost_here: bool,
+    /// The peer sends nothing while earlier bytes await their acknowledgement.
+    pub uses_nagle: bool,
     /// How long the peer leaves bytes unread.
     pub read_pause: Nanos,
     /// What the peer does as soon as it has accepted.
@@ -61,6 +63,7 @@ impl Default for Peer {
             receive_window: usize::MAX,
             lost_openings: 0,
             is_lost_here: false,
+            uses_nagle: false,
             read_pause: Nanos::ZERO,
             opening: Vec::new(),
         }

@@ -1,6 +1,6 @@
 //! A simulated machine and network on virtual time. It has as much of Linux's TCP as the engine
 //! relies on: edge-triggered events, a bounded window, one stamp for all unread bytes, segments
-//! that wait behind a lost one, and the reset that answers a write to a closed socket.
+//! that wait behind a lost one, delayed acknowledgements, and the reset that answers a write to a closed socket.
 //!
 //! Time passes only in system calls. Each takes a microsecond, and the poll takes as long as it
 //! waits.
@@ -25,6 +25,9 @@ use crate::record::{Instant, Nanos, WallTime};
 use crate::sys::{Host, Readiness, Received, Segment, TcpState};
 
 const SYSTEM_CALL: Nanos = Nanos::from_micros(1);
+/// Unread bytes are acknowledged after this time, or once there are more than this many.
+const ACK_DELAY: Nanos = Nanos::from_millis(40);
+const ACK_BYTES: usize = 536;
 /// A loop that polls more often than this is taken never to end.
 const MAX_POLLS: u32 = 1_000_000;
 
@@ -61,6 +64,10 @@ enum Occurrence {
     Resent(usize),
     /// The bytes that the peer held back for a full receive window reach the client.
     Released(usize),
+    /// The timer of a delayed acknowledgement ends. It was set when the client had sent this many.
+    AckDelayEnds(usize, u32),
+    /// An acknowledgement reaches the peer.
+    Acknowledged(usize),
 }
 
 /// The bytes of one step.
@@ -84,6 +91,8 @@ pub struct Link {
     latest_len: usize,
     loses_next: Option<Nanos>,
     kept: VecDeque<(Option<usize>, Step)>,
+    /// Under Nagle's algorithm, the steps that wait for an acknowledgement, if one is awaited.
+    awaiting_ack: Option<Vec<(Option<usize>, Step)>>,
 
     port: u16,
     /// A lost segment, and those that wait behind it.
@@ -91,6 +100,11 @@ pub struct Link {
     resent_at: Instant,
     out_of_order: u32,
     received: u32,
+    acknowledgements: u32,
+    unacknowledged: usize,
+    /// Even a read sends no acknowledgement.
+    delays_acks: bool,
+    low_water: usize,
     /// When bytes last left for the peer.
     sent_at: Instant,
     token: usize,
@@ -112,6 +126,10 @@ pub struct Link {
 }
 
 impl Link {
+    fn is_readable(&self) -> bool {
+        self.unread.len() >= self.low_water.max(1)
+    }
+
     /// Whether the client still holds the socket, although it is of no more use.
     pub fn is_leaked(&self) -> bool {
         let has_ended = self.got_close || self.is_broken;
@@ -137,6 +155,7 @@ pub struct World {
     pub seen: Vec<Seen>,
     pub most_open: usize,
     pub peeks: usize,
+    pub reads: usize,
     pub polls: u32,
     pub ring: Ring,
     server: Server,
@@ -165,6 +184,7 @@ impl World {
             seen: Vec::new(),
             most_open: 0,
             peeks: 0,
+            reads: 0,
             ring: Ring::default(),
             server,
             timeline: BTreeMap::new(),
@@ -251,6 +271,18 @@ impl World {
                 let link = &mut self.links[id];
                 if link.serving == serving && !link.peer_has_closed {
                     link.peer_has_closed = matches!(step, Step::Close | Step::Reset);
+                    self.send_as_peer(id, serving, step);
+                }
+            }
+            Occurrence::AckDelayEnds(id, sent) if sent == self.links[id].acknowledgements => {
+                self.links[id].delays_acks = false;
+                self.acknowledge(id);
+            }
+            Occurrence::AckDelayEnds(..) => {}
+            Occurrence::Acknowledged(id) => {
+                let waiting = self.links[id].awaiting_ack.take().unwrap_or_default();
+                self.links[id].awaiting_ack = (!waiting.is_empty()).then(Vec::new);
+                for (serving, step) in waiting {
                     self.plan(self.now + self.latency, Occurrence::Arrive(id, serving, step));
                 }
             }
@@ -273,6 +305,23 @@ impl World {
                 self.show(id, held[0].sequence, held[0].bytes.len());
                 held.into_iter().for_each(|data| self.deliver(id, data));
             }
+        }
+    }
+
+    fn send_as_peer(&mut self, id: usize, serving: Option<usize>, step: Step) {
+        let link = &mut self.links[id];
+        if let Some(waiting) = &mut link.awaiting_ack {
+            return waiting.push((serving, step));
+        }
+        link.awaiting_ack = link.peer.uses_nagle.then(Vec::new);
+        self.plan(self.now + self.latency, Occurrence::Arrive(id, serving, step));
+    }
+
+    fn acknowledge(&mut self, id: usize) {
+        let link = &mut self.links[id];
+        if std::mem::take(&mut link.unacknowledged) > 0 {
+            link.acknowledgements += 1;
+            self.plan(self.now + self.latency, Occurrence::Acknowledged(id));
         }
     }
 
@@ -383,6 +432,8 @@ impl World {
         if !link.is_open || link.is_broken {
             return;
         }
+        let unacknowledged = link.unacknowledged;
+        link.unacknowledged += bytes.len();
         link.unread.extend(bytes);
         match (step, serving) {
             (Step::Token, Some(nth)) => self.seen[nth].tokens.push(self.now),
@@ -392,7 +443,15 @@ impl World {
             _ => {}
         }
         (link.stamp, link.awaits_answer) = (link.wants_stamps.then_some(stamp), false);
-        self.announce(id);
+        let (is_readable, sent) = (link.is_readable(), link.acknowledgements);
+        if link.unacknowledged > ACK_BYTES {
+            self.acknowledge(id);
+        } else if unacknowledged == 0 {
+            self.plan(self.now + ACK_DELAY, Occurrence::AckDelayEnds(id, sent));
+        }
+        if is_readable {
+            self.announce(id);
+        }
     }
 
     fn wall_time(&self) -> WallTime {
@@ -406,7 +465,7 @@ impl World {
             let is_closed = link.got_close || link.is_broken;
             events.extend(link.is_open.then_some(Readiness {
                 token: Token(link.token),
-                is_readable: is_closed || !link.unread.is_empty(),
+                is_readable: is_closed || link.is_readable(),
                 is_writable: is_closed || link.in_window < link.peer.window,
                 is_closed,
             }));
@@ -522,7 +581,8 @@ impl Host for Virtual {
 
     fn receive(&mut self, socket: &Socket, buffer: &mut [u8], peeks: bool) -> io::Result<Received> {
         let mut world = self.0.borrow_mut();
-        let World { links, seen, peeks: peek_count, .. } = world.system_call();
+        let World { links, seen, peeks: peek_count, reads, .. } = world.system_call();
+        *reads += 1;
         let link = &mut links[socket.id];
         let len = buffer.len().min(link.unread.len());
         if len == 0 && !link.got_close {
@@ -543,7 +603,11 @@ impl Host for Virtual {
             link.marker.iter_mut().for_each(|(_, end)| *end -= len);
         }
         let received = Received { len, stamp: link.stamp };
-        if !peeks && !link.kept.is_empty() {
+        let (is_keeping, acknowledges) = (!link.kept.is_empty(), !peeks && !link.delays_acks);
+        if acknowledges {
+            world.acknowledge(socket.id);
+        }
+        if !peeks && is_keeping {
             let at = world.now + world.latency + world.latency;
             world.plan(at, Occurrence::Released(socket.id));
         }
@@ -563,12 +627,30 @@ impl Host for Virtual {
             receive_window: link.peer.receive_window,
             out_of_order: link.out_of_order,
             received: link.received,
+            sent: link.acknowledgements,
+            acknowledged_after: ACK_BYTES as u32,
             has_unsent: link.in_window > 0 && link.peer.read_pause > Nanos::ZERO,
             since_sending: (world.now - link.sent_at, world.now - link.sent_at),
         })
     }
 
-    fn acknowledge(&self, _: &Socket) {}
+    fn acknowledge(&self, socket: &Socket) {
+        let mut world = self.0.borrow_mut();
+        world.links[socket.id].delays_acks = false;
+        world.acknowledge(socket.id);
+    }
+
+    fn delay_acknowledgements(&self, socket: &Socket) {
+        self.0.borrow_mut().links[socket.id].delays_acks = true;
+    }
+
+    fn set_low_water(&self, socket: &Socket, bytes: usize) {
+        let mut world = self.0.borrow_mut();
+        world.system_call().links[socket.id].low_water = bytes;
+        if world.links[socket.id].is_readable() {
+            world.announce(socket.id);
+        }
+    }
 
     fn has_packet_ring(&self) -> bool {
         self.0.borrow().ring.exists()

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::fast_path::Pattern;
+use super::fast_path::{Match, Pattern};
 use super::limits::Limits;
 use super::sequence::{EventKind, Sequence, StreamedReasoning};
 use crate::protocol::delta::{Channel, Decode, Delta};
@@ -191,10 +191,21 @@ impl EventReader {
         self.sequence(self.latest).mark_exact(at, is_exact);
     }
 
+    /// The output limit of all choices together, or zero if there is none.
+    #[inline]
+    fn limit(&self) -> u64 {
+        self.expected.0.saturating_mul(self.asked.0.max(1).into())
+    }
+
     #[inline]
     pub fn is_near_limit(&self) -> bool {
-        let limit = self.expected.0.saturating_mul(self.asked.0.max(1).into());
-        self.token_events.abs_diff(limit) <= LAST_EVENTS
+        self.token_events.abs_diff(self.limit()) <= LAST_EVENTS
+    }
+
+    /// It is `u64::MAX` if there is no limit, or the server ignores it.
+    #[inline]
+    pub fn events_left(&self) -> u64 {
+        self.limit().checked_sub(self.token_events).unwrap_or(u64::MAX)
     }
 
     /// Whether the latest read held a single token event with an exact stamp. This is never true of
@@ -266,11 +277,14 @@ impl EventReader {
         if let Item::Event { name, data } = item
             && name != b"error"
             && !self.ended
-            && let Some((channel, text)) = self.pattern.text_of(data)
+            && let Some(Match { channel, text, count }) = self.pattern.find(data)
         {
-            self.first.add_plain_text(channel, text, stamp.at);
+            self.first.add_plain_text(channel, text, count, stamp.at);
             self.count_event()?;
-            self.first.add_token_event(stamp, None, self.expected);
+            self.first.add_token_event(stamp, count, self.expected);
+            if count.is_some() {
+                (self.first.output_count, self.reply.usage.output) = (count, count);
+            }
             return Ok(());
         }
         self.handle_any_item(item, stamp)
@@ -279,6 +293,7 @@ impl EventReader {
     /// Handles one item by the general path, which parses its JSON.
     pub fn handle_any_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
         self.last_was_token = false;
+        self.pattern.forget_if_counted();
         match item {
             _ if self.ended => Ok(()),
             Item::Stray(line) => self.handle_stray(line, stamp),
@@ -298,7 +313,7 @@ impl EventReader {
                 if let Cow::Borrowed(json) = json
                     && self.learns_patterns
                 {
-                    self.pattern.learn(json, &delta);
+                    self.pattern.learn(json, &delta, self.decode);
                 }
                 self.apply(delta, false, stamp)
             }

@@ -237,6 +237,12 @@ impl ReplyReader {
         }
     }
 
+    /// How many more token events the request's output limit allows, if it has one.
+    #[inline]
+    pub fn events_left(&self) -> u64 {
+        self.body.events.events_left()
+    }
+
     /// Whether any byte of the response has arrived.
     #[inline]
     pub fn has_begun(&self) -> bool {

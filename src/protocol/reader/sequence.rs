@@ -198,10 +198,16 @@ impl Sequence {
         if is_token { EventKind::Token } else { EventKind::Other }
     }
 
+    /// Whether the output `count` of an event proves it to be a token.
+    #[inline]
+    fn is_proven_by(&self, count: Option<Tokens>) -> bool {
+        self.has_running_usage && count > self.output_count
+    }
+
     /// Adds an event's text. The event itself must be added afterwards, by
     /// [`Self::add_token_event`] or [`Self::add_blank`].
     pub fn add_fragments(&mut self, delta: &Delta<'_>, kind: EventKind, at: Instant) {
-        let is_proven = self.has_running_usage && delta.usage.output > self.output_count;
+        let is_proven = self.is_proven_by(delta.usage.output);
         let last = delta.fragments.iter().last().map(|fragment| fragment.channel.group());
         let mut begun = [false; Channel::GROUPS];
         for &Fragment { channel, escaped } in delta.fragments.iter() {
@@ -243,8 +249,14 @@ impl Sequence {
     /// Adds the text of an event that matched the fast path. It is one piece, and cannot close a
     /// think tag.
     #[inline]
-    pub fn add_plain_text(&mut self, channel: Channel, piece: &[u8], at: Instant) {
-        let position = Some(self.events);
+    pub fn add_plain_text(
+        &mut self,
+        channel: Channel,
+        piece: &[u8],
+        count: Option<Tokens>,
+        at: Instant,
+    ) {
+        let position = (!self.is_proven_by(count)).then_some(self.events);
         if let Channel::Call(part, index) = channel {
             self.extras.get_or_insert_default().calls.add_arguments(part, index, piece, at);
         }

@@ -301,8 +301,16 @@ fn bodies_follow_the_host_and_give_way_to_the_users_fields() {
     );
 }
 
-/// Events with a hole, `@`, for text. Some differ from others only around it.
-const SHAPES: [&str; 11] = [
+/// Events with holes: `@` for text, `#` for a count, `%` for a total and `~` for padding. Some differ from
+/// others only around those.
+const SHAPES: [&str; 18] = [
+    r#"{"choices":[{"text":"@"}],"usage":{"prompt_tokens":3,"total_tokens":%,"completion_tokens":#},"obfuscation":"~"}"#,
+    r#"{"choices":[{"text":"@","usage":{"prompt_tokens": 3, "completion_tokens": #}}]}"#,
+    r#"{"choices":[{"text":"@"}],"usage":{"output_tokens":2},"other":{"completion_tokens":#}}"#,
+    r#"{"choices":[{"text":"@"}],"usage":{"prompt_tokens":3,"cached_tokens":1,"total_tokens":%,"completion_tokens":#}}"#,
+    r#"{"choices":[{"text":"@"}],"usage":{"completion_tokens":#,"reasoning_tokens":3}}"#,
+    r#"{"sequence_number":#,"created_at":"~","choices":[{"text":"@"}]}"#,
+    r#"{"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":#}}"#,
     r#"{"choices":[{"index":1,"text":"@"}]}"#,
     r#"{"choices":[{"message":{"content":"@"}}]}"#,
     r#"{"choices":[{"text":"@","finish_reason":null}],"usage":null}"#,
@@ -349,15 +357,21 @@ proptest! {
                 prop::option::weighted(0.2, 0..SHAPES.len()),
                 prop::collection::vec(prop_oneof![6 => 0..12usize, 1 => 12..PIECES.len()], 0..4),
                 0..2usize,
+                prop::option::weighted(0.1, prop::sample::select(&["0", "01", "2.5", "1e1", "4", "4294967296", ""][..])),
+                (prop_oneof![8 => Just(3usize), 1 => 0..6usize], prop_oneof![8 => 4..6usize, 1 => 0..PIECES.len()]),
             ),
             1..8,
         ),
     ) {
         let [mut fast, mut general] = [(); 2].map(|()| EventReader::new(chat().decode, Tokens(1), crate::protocol::reader::Limits::USUAL));
         let mut now = 0;
-        for (shape, pieces, wait) in events {
+        for ((shape, pieces, wait, odd_count, (prompt, padding)), nth) in events.into_iter().zip(1..) {
             let text: Vec<u8> = pieces.into_iter().flat_map(|piece| PIECES[piece]).copied().collect();
-            let around: Vec<_> = SHAPES[shape.unwrap_or(usual_shape)].split('@').map(str::as_bytes).collect();
+            let shape = SHAPES[shape.unwrap_or(usual_shape)]
+                .replace('#', &odd_count.map_or(nth.to_string(), str::to_owned))
+                .replace('%', &(prompt + nth).to_string())
+                .replace('~', &String::from_utf8_lossy(PIECES[padding]));
+            let around: Vec<_> = shape.split('@').map(str::as_bytes).collect();
             let data = around.join(&text[..]);
             now += wait;
             let (item, stamp) = (Item::Event { name: b"", data: &data }, Stamp { at: at(now), slack: Nanos(1) });
@@ -370,4 +384,23 @@ proptest! {
         }
         prop_assert_eq!(fast.into_reply(), general.into_reply());
     }
+}
+
+#[test]
+fn events_with_a_running_count_and_padding_take_the_fast_path() {
+    thread_local!(static PARSED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+    let counting: crate::protocol::delta::Decode = |data| {
+        PARSED.set(PARSED.get() + 1);
+        (chat().decode)(data)
+    };
+    let mut reader =
+        EventReader::new(counting, Tokens(200), crate::protocol::reader::Limits::USUAL);
+    for nth in 1..=200 {
+        let usage = json!({"prompt_tokens": 7, "total_tokens": 7 + nth, "completion_tokens": nth});
+        let padding = "x".repeat(nth % 9);
+        let data = json!({"choices": [{"text": format!("{nth} ")}], "usage": usage, "obfuscation": padding});
+        let item = Item::Event { name: b"", data: &data.to_string().into_bytes() };
+        reader.handle_item(item, Stamp { at: at(nth), slack: Nanos(1) }).unwrap();
+    }
+    assert_eq!((reader.into_reply().usage.output, PARSED.get()), (Some(Tokens(200)), 2));
 }

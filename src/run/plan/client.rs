@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::error::PlanError;
 use crate::engine::settings::{ClockChoice, LoopSettings};
-use crate::engine::{Policy, Timeouts};
+use crate::engine::{BUSY_SPACING, Policy, Timeouts};
 use crate::protocol::Dialect;
+use crate::record::Nanos;
 use crate::run::config::Config;
 use crate::sys;
 
@@ -51,5 +52,7 @@ pub fn policy(Config { client, loops, limits, .. }: &Config, dialect: &Dialect) 
         kernel_stamps: loops.clock != ClockChoice::User,
         quick_ack: client.quick_ack,
         busy_poll: loops.busy_poll,
+        // Both flags ask for a client that reacts to every token at once.
+        busy_spacing: if client.quick_ack || loops.busy_poll { Nanos::ZERO } else { BUSY_SPACING },
     }
 }

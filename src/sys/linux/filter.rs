@@ -6,13 +6,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use nix::libc::{
-    BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGT,
-    BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_LEN, BPF_MEM, BPF_MISC, BPF_MSH, BPF_RET, BPF_RSH,
-    BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, ETH_P_IP, ETH_P_IPV6, IPPROTO_TCP, PACKET_HOST,
-    SKF_AD_IFINDEX, SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
+    BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE,
+    BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX, BPF_LEN, BPF_MEM, BPF_MISC, BPF_MSH, BPF_RET,
+    BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, ETH_P_IP, ETH_P_IPV6, IPPROTO_TCP,
+    PACKET_HOST, SKF_AD_IFINDEX, SKF_AD_OFF, SKF_AD_PKTTYPE, SKF_AD_PROTOCOL,
 };
 use socket2::SockFilter;
 
+use super::local_ports::LocalPorts;
 use super::stacked_devices::Device;
 use crate::sys::segment::{IPV6_HEADER_BYTES, SYN, TCP_FLAGS_AT, TCP_LENGTH_AT};
 
@@ -36,8 +37,9 @@ fn require(first: SockFilter, value: u32) -> [SockFilter; 3] {
     [first, skip(1, BPF_JEQ, value), DROP]
 }
 
-/// Builds the filter for segments from `server`. Packets on the `ignored` devices do not pass.
-pub fn from(server: SocketAddr, ignored: &[Device]) -> Vec<SockFilter> {
+/// Builds the filter for segments from `server`, to any port or only to these `ports`. Packets on the
+/// `ignored` devices do not pass.
+pub fn from(server: SocketAddr, ports: Option<LocalPorts>, ignored: &[Device]) -> Vec<SockFilter> {
     let load = |size: u32, at: u32| op(BPF_LD | size | BPF_ABS, at);
     let metadata = |field: i32| load(BPF_W, (SKF_AD_OFF + field).cast_unsigned());
     let of_tcp = |size: u32, at: usize| op(BPF_LD | size | BPF_IND, at as u32);
@@ -62,6 +64,16 @@ pub fn from(server: SocketAddr, ignored: &[Device]) -> Vec<SockFilter> {
         }
     }
     program.extend(require(of_tcp(BPF_H, 0), server.port().into()));
+    if let Some(LocalPorts { first, last }) = ports {
+        let drop_if_above = SockFilter::new((BPF_JMP | BPF_JGT) as u16, 0, 1, last.into());
+        program.extend([
+            of_tcp(BPF_H, 2),
+            skip(1, BPF_JGE, first.into()),
+            DROP,
+            drop_if_above,
+            DROP,
+        ]);
+    }
     for Device(index) in ignored {
         let drop_if_equal = SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, *index);
         program.extend([metadata(SKF_AD_IFINDEX), drop_if_equal, DROP]);

@@ -1,7 +1,9 @@
 //! The implementation for Linux, with `SO_TIMESTAMPNS`, timerfd, the packet ring and `TCP_INFO`.
 
 mod filter;
+mod local_ports;
 mod ring;
+mod socket_option;
 mod stacked_devices;
 mod tcp_info;
 
@@ -12,13 +14,16 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
+use nix::libc::{self, c_int};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use nix::unistd::Pid;
 
+pub use self::local_ports::local_port_count;
 pub use self::ring::Ring;
+use self::socket_option::set_option;
 pub use self::tcp_info::tcp_state;
 use super::Received;
 use crate::record::{Instant, Nanos, WallTime};
@@ -31,6 +36,17 @@ pub fn enable_stamps(socket: &impl AsFd) -> bool {
 /// Sends any acknowledgement that TCP is delaying, and turns delayed acknowledgements off until the next write.
 pub fn acknowledge(socket: &TcpStream) {
     let _ = socket2::SockRef::from(socket).set_tcp_quickack(true);
+}
+
+/// Makes TCP delay its acknowledgements, until its timer or [`acknowledge`] ends that.
+pub fn delay_acknowledgements(socket: &TcpStream) {
+    let _ = socket2::SockRef::from(socket).set_tcp_quickack(false);
+}
+
+/// Sets how many bytes must wait in the socket to wake a poll.
+pub fn set_low_water(socket: &TcpStream, bytes: usize) {
+    // If this fails, the socket goes on waking the poll for every byte, which only costs time.
+    let _ = set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, &(bytes as c_int));
 }
 
 /// Room for the control message with a stamp, which takes 32 bytes and must be aligned like its header.
@@ -86,14 +102,6 @@ impl Timer {
     pub fn handle_expiry(&mut self) -> Option<Instant> {
         Some(std::mem::replace(&mut self.armed, Instant::NEVER)).filter(|at| *at != Instant::NEVER)
     }
-}
-
-/// Returns how many local ports there are for outgoing connections.
-pub fn local_port_count() -> Option<usize> {
-    let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok()?;
-    let mut bounds = range.split_whitespace().map(str::parse::<usize>);
-    let (low, high) = (bounds.next()?.ok()?, bounds.next()?.ok()?);
-    Some(high.checked_sub(low)? + 1)
 }
 
 /// Returns the CPUs that this thread may run on.

@@ -14,13 +14,16 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
+use mio::net::TcpStream;
 use nix::errno::Errno;
 use nix::libc::{self, c_int, socklen_t, tpacket2_hdr};
 use socket2::{Domain, Socket, Type};
 
 use super::filter;
+use super::local_ports::LocalPorts;
+use super::socket_option::set_option;
 use super::stacked_devices::{Device, Sighting, StackedDevices};
-use crate::record::{Nanos, WallTime};
+use crate::record::{Nanos, Shard, WallTime};
 use crate::sys::Segment;
 
 /// A frame holds 80 bytes of the kernel's own, and the packet's headers up to TCP's flags.
@@ -44,6 +47,8 @@ pub struct Ring {
     /// The index of the next frame to read.
     next: usize,
     server: Option<SocketAddr>,
+    /// The local ports of this loop, if it shares the server with others.
+    ports: Option<LocalPorts>,
     devices: StackedDevices,
 }
 
@@ -51,15 +56,23 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// Opens a ring that can hold the segments of this many `streams` while the event loop stalls. `rings`
-    /// is how many rings the run opens. Nothing is captured until [`Self::watch`] is called.
-    pub fn open(streams: usize, rings: usize) -> io::Result<Self> {
+    /// Opens a ring for one `part` of the loops that share a server with this many `streams`. It can hold
+    /// their segments while the loop stalls. `rings` is how many rings the run opens. Nothing is captured
+    /// until [`Self::connect`] is called.
+    pub fn open(streams: usize, rings: usize, part: Shard) -> io::Result<Self> {
+        let ports = LocalPorts::of_part(part);
+        let streams = if ports.is_some() { part.share_of(streams) } else { streams };
         // Without a protocol the socket receives nothing, so no packet comes ahead of the filter.
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
         socket.attach_filter(&filter::NOTHING)?;
         // This only saves a copy of each packet sent; before Linux 4.20 the filter drops those.
-        let _ = set_option(&socket, libc::PACKET_IGNORE_OUTGOING, &(1 as c_int));
-        set_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as c_int))?;
+        let _ = set_option(&socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &(1 as c_int));
+        set_option(
+            &socket,
+            libc::SOL_PACKET,
+            libc::PACKET_VERSION,
+            &(libc::tpacket_versions::TPACKET_V2 as c_int),
+        )?;
         let least = (SHARED_BLOCKS / rings.max(1)).clamp(1, MIN_BLOCKS);
         let frames = streams.saturating_mul(FRAMES_PER_STREAM);
         let blocks = frames.div_ceil(FRAMES_PER_BLOCK).clamp(least, MAX_BLOCKS);
@@ -69,7 +82,7 @@ impl Ring {
             tp_frame_size: FRAME_BYTES as u32,
             tp_frame_nr: (blocks * FRAMES_PER_BLOCK) as u32,
         };
-        set_option(&socket, libc::PACKET_RX_RING, &shape)?;
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &shape)?;
         let (len, access) = (blocks * BLOCK_BYTES, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let memory = unsafe {
@@ -78,7 +91,7 @@ impl Ring {
         let memory = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED);
         let memory = memory.ok_or_else(io::Error::last_os_error)?;
         let devices = StackedDevices::default();
-        let mut ring = Self { socket, memory, blocks, next: 0, server: None, devices };
+        let mut ring = Self { socket, memory, blocks, next: 0, server: None, ports, devices };
         ring.bind()?;
         if ring.ignores_its_filter() {
             let cause = "this system ignores socket filters, so the ring would get all traffic";
@@ -100,8 +113,14 @@ impl Ring {
         self.take_frame().is_some()
     }
 
+    /// Begins to connect to `server`, on a socket whose segments the ring captures.
+    pub fn connect(&mut self, server: SocketAddr) -> io::Result<TcpStream> {
+        self.watch(server);
+        self.ports.map_or_else(|| TcpStream::connect(server), |ports| ports.connect(server))
+    }
+
     /// Captures the segments from `server`, and no others, from now on.
-    pub fn watch(&mut self, server: SocketAddr) {
+    fn watch(&mut self, server: SocketAddr) {
         if self.server.replace(server) != Some(server) {
             self.attach_filter();
         }
@@ -111,7 +130,9 @@ impl Ring {
     /// get socket stamps and are counted, so no connection has to fail.
     fn attach_filter(&self) {
         let Some(server) = self.server else { return };
-        if let Err(error) = self.socket.attach_filter(&filter::from(server, self.devices.lower())) {
+        if let Err(error) =
+            self.socket.attach_filter(&filter::from(server, self.ports, self.devices.lower()))
+        {
             log::debug!("the packet ring keeps its earlier filter: {error}");
         }
     }
@@ -173,14 +194,6 @@ impl Drop for Ring {
     }
 }
 
-fn set_option<T>(socket: &Socket, name: c_int, value: &T) -> io::Result<()> {
-    let (pointer, len) = (ptr::from_ref(value).cast(), size_of::<T>() as socklen_t);
-    // SAFETY: the pointer and the length are those of `value`, which the kernel only reads.
-    let set = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, pointer, len) };
-    Errno::result(set)?;
-    Ok(())
-}
-
 /// Parses a frame into its segment, and the device on which that was seen.
 #[inline]
 fn segment_in(frame: &[u8]) -> Option<(Device, Segment)> {
@@ -203,6 +216,8 @@ mod tests {
 
     use super::*;
 
+    const ALONE: Shard = Shard { rank: 0, ranks: 1 };
+
     /// Connects to `server`, has it send `bytes`, and reads them. Returns the client's address.
     fn exchange(server: &TcpListener, bytes: &[u8]) -> SocketAddr {
         let mut client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
@@ -220,7 +235,7 @@ mod tests {
     #[test]
     #[ignore = "needs CAP_NET_RAW"]
     fn with_packets_a_filter_that_is_not_applied_is_noticed() {
-        let mut ring = Ring::open(1, 1).unwrap();
+        let mut ring = Ring::open(1, 1, ALONE).unwrap();
         assert!(!ring.ignores_its_filter());
         ring.socket.detach_filter().unwrap();
         assert!(ring.ignores_its_filter());
@@ -230,7 +245,7 @@ mod tests {
     #[ignore = "needs CAP_NET_RAW"]
     fn with_packets_the_kernel_passes_nothing_from_a_lower_device() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut ring = Ring::open(1, 1).unwrap();
+        let mut ring = Ring::open(1, 1, ALONE).unwrap();
         ring.watch(server.local_addr().unwrap());
         exchange(&server, b"#");
         let (loopback, segment) = segment_in(&ring.take_frame().unwrap()).unwrap();
@@ -255,11 +270,27 @@ mod tests {
         assert_only_one_servers_headers_pass("::1");
     }
 
+    #[test]
+    #[ignore = "needs CAP_NET_RAW"]
+    fn with_packets_loops_that_share_a_server_each_see_only_their_own_segments() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut rings = [0, 1].map(|rank| Ring::open(2, 2, Shard { rank, ranks: 2 }).unwrap());
+        let clients =
+            rings.each_mut().map(|ring| ring.connect(server.local_addr().unwrap()).unwrap());
+        let later = rings[0].connect(server.local_addr().unwrap()).unwrap();
+        let _accepted = Vec::from_iter(server.incoming().take(3));
+        let seen = Vec::from_iter(std::iter::from_fn(|| Some(rings[1].next_segment()?.to)));
+        // A kernel before 6.3 cannot divide the ports.
+        let expected =
+            if rings[1].ports.is_some() { vec![&clients[1]] } else { vec![&clients[1], &later] };
+        assert_eq!(seen, Vec::from_iter(expected.iter().map(|it| it.local_addr().unwrap())));
+    }
+
     fn assert_only_one_servers_headers_pass(host: &str) {
         let server = TcpListener::bind((host, 0)).unwrap();
         let port = server.local_addr().unwrap().port();
         let others = [(host, 0), ("127.0.0.2", port)].map(|at| TcpListener::bind(at).unwrap());
-        let mut ring = Ring::open(1, 1).unwrap();
+        let mut ring = Ring::open(1, 1, ALONE).unwrap();
         exchange(&server, b"before it is watched");
         ring.watch(server.local_addr().unwrap());
         others.iter().for_each(|other| _ = exchange(other, b"another server's"));

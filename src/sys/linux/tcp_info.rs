@@ -38,6 +38,8 @@ pub fn tcp_state(socket: &TcpStream) -> Option<TcpState> {
         resent: word(offset_of!(tcp_info, tcpi_total_retrans))?,
         out_of_order: word(offset_of!(tcp_info, tcpi_rcv_ooopack))?,
         received: word(offset_of!(tcp_info, tcpi_data_segs_in))?,
+        sent: word(offset_of!(tcp_info, tcpi_segs_out))?,
+        acknowledged_after: word(offset_of!(tcp_info, tcpi_rcv_mss))?,
         receive_window: word(offset_of!(tcp_info, tcpi_rcv_ssthresh))? as usize,
         has_unsent: word(offset_of!(tcp_info, tcpi_notsent_bytes))? > 0,
         since_sending: (silence - *TICK, silence + *TICK),

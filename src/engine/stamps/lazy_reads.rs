@@ -1,0 +1,233 @@
+//! Lets a busy loop leave steady streams unread for many tokens, under the packet clock.
+//!
+//! The ring already has each token's time, and waking up and reading are most of a token's cost. So a
+//! *lazy* socket does not wake the poll. The ring says when to read it: when a batch is full, when a
+//! segment does not look like one more token, or when the next token is overdue.
+//!
+//! Unread bytes are acknowledged late, which would hold back a server that uses Nagle's algorithm. So each
+//! connection is on *trial* until its server has sent without waiting for an acknowledgement. Until the
+//! first one has passed, only one is on trial at a time. `docs/timing.md` has the limits.
+
+use super::flows::Expectation;
+use super::reader::{ReceiveQueue, SocketReader};
+use crate::record::Nanos;
+use crate::sys::{Host, TcpState};
+
+/// How often the loop looks at the ring while any socket is lazy.
+pub const RING_POLL: Nanos = Nanos::from_millis(1);
+/// A loop is busy if its tokens lie closer together than this. Looking at the ring then costs less than
+/// reading would.
+pub const BUSY_SPACING: Nanos = Nanos::from_micros(200);
+
+/// The most segments that wait in a socket. Even at a page each, they fit into the default receive buffer.
+const BATCH: u64 = 24;
+/// A trial needs this many segments for its answer.
+const TRIAL_BATCH: u64 = 6;
+/// A lazy socket wakes the poll at this many bytes, which no batch reaches.
+const LOW_WATER_BYTES: usize = 16 * 1024;
+/// Any path carries a segment of this size whole, so Nagle's algorithm would hold it back.
+pub const MAX_SEGMENT_BYTES: usize = 512;
+/// A reply is left unread only if this many events are still to come before its limit.
+const MIN_EVENTS_LEFT: u64 = 4;
+/// The ring is polled too seldom for faster streams, and slower ones leave no room for patience.
+const GAPS: std::ops::RangeInclusive<Nanos> = Nanos::from_millis(2)..=Nanos::from_millis(30);
+/// Linux sends a delayed acknowledgement after this time.
+const ACK_DELAY: Nanos = Nanos::from_millis(40);
+/// A silent socket is read before that, so that the loop knows when the acknowledgement left.
+const MAX_PATIENCE: Nanos = Nanos::from_millis(35);
+/// The most segments that may await an acknowledgement. A sender's congestion window starts at ten.
+const MAX_UNACKNOWLEDGED: u64 = 6;
+
+/// How the segments of the latest read came. A read has one only if all were small and exactly stamped.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub segments: u64,
+    pub mean_gap: Nanos,
+    pub latest_len: u32,
+}
+
+/// Whether a server waits for acknowledgements before it sends more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AckNeed {
+    #[default]
+    Unknown,
+    /// A trial is on. When it began, TCP had received this many more segments than it had sent.
+    OnTrial {
+        surplus: u32,
+    },
+    /// A token was overdue in a trial. The next read shows whether the acknowledgement released it.
+    Suspected,
+    SendsFreely,
+    MayWait,
+}
+
+/// The state of lazy reading in one loop.
+pub struct LazyReads {
+    /// [`BUSY_SPACING`], or zero if no socket may be lazy.
+    busy_spacing: Nanos,
+    lazy_sockets: usize,
+    /// How many connections are on trial or suspected.
+    trials: usize,
+    /// The outcome of the first trial that had one.
+    server: AckNeed,
+}
+
+impl LazyReads {
+    pub fn new(busy_spacing: Nanos) -> Self {
+        Self { busy_spacing, lazy_sockets: 0, trials: 0, server: AckNeed::Unknown }
+    }
+
+    pub fn has_lazy_sockets(&self) -> bool {
+        self.lazy_sockets > 0
+    }
+
+    /// Stops counting a socket that has been closed.
+    pub fn forget(&mut self, queue: &ReceiveQueue) {
+        self.lazy_sockets -= usize::from(queue.is_lazy);
+        self.trials -= usize::from(queue.ack_need.is_pending());
+    }
+
+    fn set_need(&mut self, queue: &mut ReceiveQueue, need: AckNeed) {
+        self.trials -= usize::from(queue.ack_need.is_pending());
+        self.trials += usize::from(need.is_pending());
+        queue.ack_need = need;
+        if self.server == AckNeed::Unknown && !need.is_pending() {
+            self.server = need;
+        }
+    }
+
+    /// Whether a stream of this `pace` may be left unread, in a loop with this many steady `streams`.
+    fn allows(&self, queue: &ReceiveQueue, pace: Pace, streams: usize) -> bool {
+        let is_trusted = match (self.server, queue.ack_need) {
+            (AckNeed::MayWait, _) | (_, AckNeed::MayWait) => false,
+            (AckNeed::Unknown, AckNeed::Unknown) => self.trials == 0,
+            _ => true,
+        };
+        is_trusted
+            && GAPS.contains(&pace.mean_gap)
+            && pace.mean_gap / (streams.max(1) as u64) < self.busy_spacing
+            && queue.path_stats.state().is_some_and(|state| has_room_in_window(state, pace))
+    }
+}
+
+impl AckNeed {
+    fn is_pending(self) -> bool {
+        matches!(self, Self::OnTrial { .. } | Self::Suspected)
+    }
+
+    /// What is known after one more read.
+    fn after(self, pace: Option<Pace>, state: Option<&TcpState>) -> Self {
+        match (self, pace, state) {
+            // Under Nagle's algorithm, every small segment but the last has been acknowledged.
+            (Self::OnTrial { surplus }, Some(_), Some(state))
+                if surplus_of(state).wrapping_sub(surplus).cast_signed() > 1 =>
+            {
+                Self::SendsFreely
+            }
+            (Self::OnTrial { .. }, Some(pace), _) if pace.segments >= TRIAL_BATCH => Self::MayWait,
+            (Self::Suspected, None, _) => Self::MayWait,
+            (Self::OnTrial { .. } | Self::Suspected, ..) => Self::Unknown,
+            (known, ..) => known,
+        }
+    }
+}
+
+fn surplus_of(state: &TcpState) -> u32 {
+    state.received.wrapping_sub(state.sent)
+}
+
+/// Whether the server's congestion window surely has room for the segments that await an acknowledgement.
+/// A loss may have shrunk that window, and a long round trip fills it.
+fn has_room_in_window(state: &TcpState, pace: Pace) -> bool {
+    let by_time = ACK_DELAY.0 / pace.mean_gap.0.max(1);
+    let by_bytes = u64::from(state.acknowledged_after / pace.latest_len.max(1));
+    by_time.min(by_bytes) < MAX_UNACKNOWLEDGED
+        && state.out_of_order == 0
+        && state.round_trip.is_some_and(|round_trip| round_trip <= pace.mean_gap)
+}
+
+impl<H: Host> SocketReader<H> {
+    /// Decides, after a read, whether the socket is lazy until the next one. `events_left` is how many
+    /// events its reply may still have, or zero unless it is in mid-stream.
+    #[inline]
+    pub fn plan_next_read(
+        &mut self,
+        socket: &H::Socket,
+        queue: &mut ReceiveQueue,
+        events_left: u64,
+    ) {
+        if queue.flow.is_some() {
+            self.plan_with_ring(socket, queue, events_left);
+        }
+    }
+
+    fn plan_with_ring(&mut self, socket: &H::Socket, queue: &mut ReceiveQueue, events_left: u64) {
+        let (pace, was_on_trial) =
+            (queue.pace.take(), matches!(queue.ack_need, AckNeed::OnTrial { .. }));
+        if queue.is_lazy {
+            queue.path_stats.handle_state(self.host.tcp_state(socket), self.now);
+        }
+        self.lazy_reads.set_need(queue, queue.ack_need.after(pace, queue.path_stats.state()));
+        let streams = self.poll_pacer.steady_streams();
+        let is_overdue = queue.overdue_since.is_some();
+        let pace = pace.filter(|pace| {
+            !is_overdue
+                && events_left >= MIN_EVENTS_LEFT
+                && self.lazy_reads.allows(queue, *pace, streams)
+        });
+        // The last event before the limit is read at once, so that the next request is not late.
+        let expectation = pace.map(|pace| self.begin_batch(socket, queue, pace, events_left - 1));
+        let is_unproven = was_on_trial && queue.ack_need != AckNeed::SendsFreely;
+        if expectation.is_none() && (is_overdue || is_unproven) {
+            self.host.acknowledge(socket);
+        }
+        if let Some(since) = queue.overdue_since.take()
+            && is_unproven
+            && queue.ack_need == AckNeed::Unknown
+        {
+            let during = since..self.refresh_clock();
+            queue.backpressure.handle_late_acknowledgement(during, queue.path_stats.state());
+            self.lazy_reads.set_need(queue, AckNeed::Suspected);
+        }
+        self.expect(socket, queue, expectation);
+    }
+
+    /// Returns what the ring should show of the next batch, which has `most` segments at most.
+    fn begin_batch(
+        &mut self,
+        socket: &H::Socket,
+        queue: &mut ReceiveQueue,
+        pace: Pace,
+        most: u64,
+    ) -> Expectation {
+        if queue.ack_need == AckNeed::Unknown {
+            // A new connection would acknowledge its first segments at once, and prove nothing.
+            self.host.delay_acknowledgements(socket);
+            let surplus = self.host.tcp_state(socket).as_ref().map_or(0, surplus_of);
+            self.lazy_reads.set_need(queue, AckNeed::OnTrial { surplus });
+        }
+        let batch = if self.lazy_reads.server == AckNeed::Unknown { TRIAL_BATCH } else { BATCH };
+        let patience = (pace.mean_gap + pace.mean_gap / 2).min(MAX_PATIENCE);
+        let overdue_at = queue.floor + patience;
+        Expectation { len: pace.latest_len, segments: batch.min(most), patience, overdue_at }
+    }
+
+    /// Makes the socket lazy if there is an `expectation`, and else lets every byte wake the poll.
+    fn expect(
+        &mut self,
+        socket: &H::Socket,
+        queue: &mut ReceiveQueue,
+        expectation: Option<Expectation>,
+    ) {
+        let is_lazy = expectation.is_some();
+        if is_lazy != queue.is_lazy {
+            self.host.set_low_water(socket, if is_lazy { LOW_WATER_BYTES } else { 1 });
+            self.lazy_reads.lazy_sockets += usize::from(is_lazy);
+            self.lazy_reads.lazy_sockets -=
+                usize::from(std::mem::replace(&mut queue.is_lazy, is_lazy));
+        }
+        if let Some((flows, flow)) = self.flows.as_mut().zip(queue.flow) {
+            flows.expect(flow, expectation);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A busy loop under the packet clock, which reads its steady streams only now and then.
+
+use super::bench::{Bench, Ran, ms, unpaced};
+use super::script::Step::{self, Done, Token, Wait};
+use super::script::{END, HEAD, Peer, chunk, send};
+use super::world::Incident;
+use crate::record::{FailureKind, Nanos};
+use crate::workload::Request;
+
+const STREAMS: usize = 64;
+const TOKENS: usize = 100;
+
+/// Streams with a token every 10 ms, and then `ending`.
+fn busy(ending: &[Step]) -> Bench {
+    let tokens = std::iter::repeat_n([Wait(10), Token], TOKENS).flatten();
+    let steps = Vec::from_iter([send(HEAD)].into_iter().chain(tokens).chain(ending.to_vec()));
+    Bench::new(STREAMS, move |_| steps.clone()).with_ring(100_000)
+}
+
+fn complete() -> Bench {
+    busy(&[Done, send(END)])
+}
+
+/// How many tokens reached the client's machine late, and how many have a stamp that is not exact.
+fn late_and_uncertain(ran: &Ran) -> (usize, usize) {
+    let gaps = ran.seen.iter().flat_map(|seen| seen.tokens.windows(2).map(|two| two[1] - two[0]));
+    let bursts = ran.records.iter().flat_map(|record| &record.reply.bursts);
+    let uncertain = bursts.filter(|burst| burst.stamp.slack > Nanos::ZERO).count();
+    (gaps.filter(|gap| *gap > ms(11)).count(), uncertain)
+}
+
+#[test]
+fn most_reads_are_spared_and_every_stamp_is_exact() {
+    let ran = complete().run(unpaced(2 * STREAMS as u64));
+    assert!(ran.assert_ok(2 * STREAMS).reads < 2 * STREAMS * TOKENS / 6, "{}", ran.reads);
+    for seen in &ran.seen {
+        let bursts = &ran.records[seen.index as usize].reply.bursts;
+        assert_eq!(Vec::from_iter(bursts.iter().map(|burst| burst.stamp.at)), seen.tokens);
+    }
+    assert_eq!(late_and_uncertain(&ran), (0, 0));
+}
+
+#[test]
+fn a_quiet_loop_reads_every_token_at_once() {
+    assert!(complete().run(unpaced(8)).reads >= 8 * TOKENS);
+}
+
+#[test]
+fn an_early_end_is_noticed_within_two_milliseconds_or_else_one_and_a_half_gaps() {
+    // This end is as long as a token's segment.
+    let in_one_segment = format!("{}{:x<20}\r\n\r\n", chunk("[DONE]"), "0;");
+    for (ending, bound) in [(vec![Done, send(END)], 2), (vec![Wait(10), send(&in_one_segment)], 17)]
+    {
+        let ran = busy(&ending).run(unpaced(2 * STREAMS as u64));
+        let longest =
+            ran.assert_ok(2 * STREAMS).each(|it| it.sending.send_lag).into_iter().max().unwrap();
+        assert!(longest <= ms(bound) && longest > ms(bound / 3), "{longest}");
+    }
+}
+
+#[test]
+fn a_server_that_uses_nagles_algorithm_is_held_back_for_one_token_which_is_marked() {
+    let ran = complete().peers(|_| Peer { uses_nagle: true, ..Peer::default() });
+    assert_eq!(
+        late_and_uncertain(ran.run(unpaced(3 * STREAMS as u64)).assert_ok(3 * STREAMS)),
+        (1, 1)
+    );
+}
+
+#[test]
+fn each_connection_must_show_for_itself_that_its_server_does_not_wait() {
+    let bench = complete().peers(|nth| Peer { uses_nagle: nth >= STREAMS - 5, ..Peer::default() });
+    let ran = bench.run(unpaced(2 * STREAMS as u64));
+    assert_eq!(late_and_uncertain(&ran), (5, 5));
+    assert!(ran.reads < 2 * STREAMS * TOKENS / 3, "{}", ran.reads);
+}
+
+#[test]
+fn a_long_round_trip_rules_lazy_reads_out() {
+    let bench = complete().with(|bench| bench.world.latency = ms(10));
+    assert!(bench.run(unpaced(STREAMS as u64)).reads >= STREAMS * TOKENS);
+}
+
+#[test]
+fn unread_tokens_are_no_silence_but_a_stall_times_out() {
+    let bench = busy(&[]).policy(|policy| policy.timeouts.idle = Some(ms(50)));
+    let ran = bench.run(unpaced(STREAMS as u64));
+    for (nth, end) in ran.ends().into_iter().enumerate() {
+        ran.assert_failed(nth, FailureKind::Timeout, "nothing came");
+        assert!((1050..=1075).contains(&end), "{end}");
+    }
+}
+
+#[test]
+fn a_request_that_is_given_up_keeps_the_tokens_that_were_still_unread() {
+    let cancelled = |request| Request { cancel_after: Some(ms(505)), ..request };
+    let requests = || unpaced(STREAMS as u64);
+    for ran in [
+        complete().at(505, Incident::Interrupt).run(requests()),
+        complete().run(requests().map(cancelled)),
+        complete().policy(|policy| policy.timeouts.total = ms(505)).run(requests()),
+    ] {
+        for seen in &ran.seen {
+            let events = ran.records[seen.index as usize].reply.token_events();
+            assert!(events >= 50 && events == seen.tokens.len() as u64, "{events}");
+        }
+    }
+}
