@@ -230,9 +230,7 @@ impl Poller {
         self.waiting_since = before;
         let is_spinning = pool.config.policy.busy_poll;
         let deadline = if is_spinning { before } else { deadline.min(pool.poll_deadline()) };
-        let has_time = deadline > before + FAST_POLL
-            && pool.pending_count() == 0
-            && !pool.reader.lazy_reads.has_lazy_sockets();
+        let has_time = deadline > before + FAST_POLL && pool.pending_count() == 0;
         if has_time && pool.reader.poll_pacer.may_sleep(before) {
             pool.reader.host.sleep(BATCH_SLEEP);
             pool.reader.refresh_clock();

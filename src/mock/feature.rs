@@ -61,6 +61,9 @@ pub enum Feature {
     IdField,
     RetryField,
     UnknownField,
+    /// An unknown field differs from `data` only in its case, or in a space before it.
+    UpperCaseField,
+    IndentedField,
     /// A block has only an `id` field, and so is no event.
     IdBlock,
     RetryBlock,

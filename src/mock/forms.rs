@@ -17,11 +17,13 @@ const BLOCKS: [(Feature, &str); 6] = [
     (Feature::BlankLines, ""),
 ];
 /// The lines that stand inside an event, after its first line of data.
-const INNER_LINES: [(Feature, &str); 4] = [
+const INNER_LINES: [(Feature, &str); 6] = [
     (Feature::CommentInside, ": data: [DONE]"),
     (Feature::IdField, "id: 8"),
     (Feature::RetryField, "retry: 2000"),
     (Feature::UnknownField, "database: unknown"),
+    (Feature::UpperCaseField, "DATA: unknown"),
+    (Feature::IndentedField, " data: unknown"),
 ];
 
 /// How a reader finds the end of a body.

@@ -39,8 +39,7 @@ pub struct Prepared<'a> {
 impl<'a> Prepared<'a> {
     pub fn new(plan: &'a Plan, interrupt: &'a Arc<AtomicBool>) -> Result<Self, RunError> {
         if plan.loops.clock == ClockChoice::Packet {
-            Ring::open(0, 1, crate::record::Shard { rank: 0, ranks: 1 })
-                .map_err(RunError::NoPacketClock)?;
+            Ring::open(0, 1, Shard { rank: 0, ranks: 1 }).map_err(RunError::NoPacketClock)?;
         }
         let servers = plan.targets.iter().map(|target| ServerClient::new(plan, target, interrupt));
         let mut servers = servers.collect::<Result<Vec<_>, _>>()?;

@@ -220,10 +220,9 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
                 *came <= burst.stamp.at + unseen && burst.stamp.at - *came <= slack,
                 "{came:?} {burst:?}"
             );
-            assert!(
-                !sees_all || (*came, slack) == (burst.stamp.at, Nanos::ZERO),
-                "{came:?} {burst:?}"
-            );
+            // A trial marks a token that came just after its acknowledgement, even if that was chance.
+            let is_exact = slack == Nanos::ZERO || case.is_busy;
+            assert!(!sees_all || (*came == burst.stamp.at && is_exact), "{came:?} {burst:?}");
         }
     }
 }

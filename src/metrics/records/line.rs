@@ -379,7 +379,8 @@ impl RecordLine {
             (self.uncertain.iter().peekable(), self.running_tokens.iter().flatten());
         let only_sequence = [(0, ttft)];
         let mut choices = self.choices.as_deref().unwrap_or(&only_sequence).iter().peekable();
-        let (mut bursts, mut gaps, mut at) = (Vec::<Burst>::new(), self.itl_ns.iter(), start);
+        let mut bursts = Vec::<Burst>::with_capacity(self.itl_ns.len() + 1);
+        let (mut gaps, mut at) = (self.itl_ns.iter(), start);
         // How many events of the current run in `uncertain` are still to come.
         let mut remaining = 0;
         for position in 0.. {

@@ -270,7 +270,9 @@ impl Lines {
         if !self.advance()? {
             return Ok(None);
         }
-        let error = match serde_json::from_slice::<RecordLine>(&self.bytes) {
+        // Checking the whole line for UTF-8 at once is much faster than checking each of its keys.
+        let text = str::from_utf8(&self.bytes).map_err(serde::de::Error::custom);
+        let error = match text.and_then(serde_json::from_str::<RecordLine>) {
             Ok(line) => {
                 return check_schema(&self.path, Some(line.schema.into())).map(|()| Some(line));
             }

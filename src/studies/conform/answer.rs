@@ -52,6 +52,12 @@ pub enum OptionalKey {
 }
 
 impl Content {
+    /// The length of the text, the reasoning and the calls' arguments together.
+    pub fn output_bytes(&self) -> usize {
+        let arguments = self.tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        self.text.len() + self.reasoning.len() + arguments
+    }
+
     pub fn has(&self, key: OptionalKey) -> bool {
         match key {
             OptionalKey::Usage => self.usage.is_some(),
@@ -79,7 +85,8 @@ pub struct WireView {
     pub has_end_marker: bool,
     /// Whether the body came to its proper end.
     pub is_whole: bool,
-    /// The length of the text after each read, with the time of that read.
+    pub lacks_call_id: bool,
+    /// The length of the output after each read, with the time of that read.
     pub arrivals: Vec<(usize, Instant)>,
 }
 

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::answer::{Answer, WireView};
 use super::api::{Api, Reader};
@@ -19,6 +21,8 @@ use crate::wire::sse::{self, Item};
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// The caller hangs up this long after the upstream has begun to wait for that.
 const BEFORE_HANG_UP: Nanos = Nanos::from_millis(100);
+/// How long a gateway with endless bodies has to end one.
+const AFTER_END_MARKER: Nanos = Nanos::from_millis(80);
 
 pub struct Gateway {
     pub route: Route,
@@ -26,6 +30,8 @@ pub struct Gateway {
     pub model: String,
     /// The connection of the latest request, if its stream left the upstream's connection open too.
     pub kept: Mutex<Option<Connection>>,
+    /// Some body has not ended after its last event. Waiting in full for each one would take minutes.
+    pub has_endless_bodies: AtomicBool,
 }
 
 impl Gateway {
@@ -64,8 +70,15 @@ impl Gateway {
             {
                 break None;
             }
-            match patience.check(exchange, began, heard) {
+            let is_known_fault = reply.is_decided() && self.has_endless_bodies.load(Relaxed);
+            let limit = if is_known_fault { AFTER_END_MARKER } else { patience.limit };
+            match (Patience { limit, ..patience }).check(
+                exchange,
+                if is_known_fault { heard } else { began },
+                heard,
+            ) {
                 Err(Reason::Hang(_)) if reply.is_decided() => {
+                    self.has_endless_bodies.store(true, Relaxed);
                     break Some("the body never ended".to_owned());
                 }
                 checked => checked?,
@@ -90,7 +103,7 @@ impl Gateway {
                     }
                 }
             }
-            reply.view.arrivals.push((reply.reader.answer.content.text.len(), heard));
+            reply.view.arrivals.push((reply.reader.answer.content.output_bytes(), heard));
         };
         if exchange.stream.delivery.keeps_alive && reply.http.is_done() && reply.keeps_alive {
             *lock(&self.kept) = Some(connection);
@@ -170,11 +183,13 @@ impl Reply {
 
     /// `cut` says why the body did not come to its end.
     pub fn into_answer(self, cut: Option<String>) -> Answer {
+        let lacks_call_id = self.reader.lacks_call_id();
         let Reader { answer, has_end_marker, .. } = self.reader;
         let refusal = self.view.status.filter(|status| *status != 200);
         let refusal =
             refusal.map(|it| format!("status {it}: {}", String::from_utf8_lossy(&self.refusal)));
-        let wire = Some(WireView { has_end_marker, is_whole: cut.is_none(), ..self.view });
+        let wire =
+            Some(WireView { has_end_marker, is_whole: cut.is_none(), lacks_call_id, ..self.view });
         let error = refusal.or(answer.error).or(cut.filter(|_| !has_end_marker));
         Answer { error, wire, ..answer }
     }

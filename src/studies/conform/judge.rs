@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::answer::{Answer, Content, End, Expected, OptionalKey};
-use super::api::ERROR_MESSAGE;
+use super::api::{Api, ERROR_MESSAGE};
 use crate::record::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -92,6 +92,10 @@ impl Reason {
 /// Returns what is wrong with an answer, if anything. Hangs, delays and hang-ups are judged elsewhere.
 pub fn judge(expected: &Expected, answer: &Answer) -> Option<Reason> {
     let (sent, got) = (&expected.content, &answer.content);
+    // A gateway's caller may stop reading at the finish reason, and so never see an error after it.
+    let is_finish_invented = answer.wire.is_some()
+        && sent.finish.is_none()
+        && got.finish.as_deref().is_some_and(Api::is_normal_finish);
     match (expected.end, &answer.error) {
         (End::HungUp, _) => None,
         (End::Whole, Some(error)) => Some(Reason::HealthyStreamFailed(error.clone())),
@@ -99,6 +103,7 @@ pub fn judge(expected: &Expected, answer: &Answer) -> Option<Reason> {
         (End::Failed | End::Garbled, None) => Some(Reason::LostError),
         // Text that was on its way may be lost with a reply that fails, but none may be added.
         _ if !sent.text.starts_with(&got.text) => Some(text_fault(&sent.text, &got.text)),
+        _ if is_finish_invented => Some(Reason::InventedEnd),
         (End::Failed, Some(error)) => {
             (!error.contains(ERROR_MESSAGE)).then_some(Reason::LostMessage)
         }
@@ -125,6 +130,7 @@ fn judge_whole(expected: &Expected, answer: &Answer) -> Option<Reason> {
             Reason::WrongReasoning,
         ),
         (is_checked(OptionalKey::ToolCalls) && !have_same_calls(sent, got), Reason::WrongToolCalls),
+        (answer.wire.as_ref().is_some_and(|it| it.lacks_call_id), Reason::WrongToolCalls),
         (expected.end == End::Whole && lacks_end, Reason::MissingEnd),
     ];
     let unreported = answer.missing_keys.iter().find(|key| sent.has(**key));

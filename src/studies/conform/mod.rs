@@ -60,6 +60,9 @@ pub fn run(
     let json = paths.claim_given(settings.json.as_ref(), "--json")?;
     let junit = paths.claim_given(settings.junit.as_ref(), "--junit")?;
     let html = paths.claim_given(settings.html.as_ref(), "--html")?;
+    if settings.fuzz.is_some() {
+        saved_stream::check_folder(&settings.result_dir, &paths)?;
+    }
 
     let (mut player, mut results) = subject::connect(settings, api, interrupt)?;
     if replayed.is_some() {
@@ -139,9 +142,7 @@ fn is_known(case: &Case, settings: &ConformSettings) -> bool {
 /// What fuzzing must avoid, so that it does not find the known failures again.
 fn known_traits(api: Api, settings: &ConformSettings) -> Vec<fuzz::Traits> {
     let known = cases::all(api).into_iter().filter(|case| is_known(case, settings));
-    let single = known.filter(|case| {
-        matches!(case.procedure, Procedure::Once(_)) && !case.procedure.needs_gateway()
-    });
+    let single = known.filter(|case| matches!(case.procedure, Procedure::Once(_)));
     let traits =
         single.flat_map(|case| Vec::from_iter(case.procedure.scripts().iter().map(traits_of)));
     traits.filter(|traits| !traits.is_empty()).collect()

@@ -203,7 +203,7 @@ impl Player<'_> {
 fn longest_delay(exchange: &Exchange, answer: &Answer) -> Option<Nanos> {
     let (log, arrivals) = (exchange.log(), &answer.wire.as_ref()?.arrivals);
     let delays = Vec::from_iter(log.sent.iter().filter_map(|(write, written_at)| {
-        let due = write.rest?.text_bytes;
+        let due = Some(write.rest?.output_bytes).filter(|bytes| *bytes > 0)?;
         Some(arrivals.iter().find(|(len, _)| *len >= due)?.1 - *written_at)
     }));
     let held = delays.iter().filter(|delay| **delay > MAX_DELAY).count();

@@ -78,7 +78,7 @@ fn evidence(remark: &Remark) -> Vec<(&'static str, String)> {
     };
     vec![
         ("Sent", sent),
-        ("Expected", format!("{must}, from {}", as_json(&evidence.expected))),
+        ("Expected", format!("{must}. The stream said {}", as_json(&evidence.expected))),
         ("Got", evidence.got.as_ref().map_or("no answer".to_owned(), as_json)),
     ]
 }

@@ -21,6 +21,14 @@ struct SavedStream {
     stream: Stream,
 }
 
+/// Fails if no stream could be saved in `folder`, so that this is known before any is found.
+pub fn check_folder(folder: &Path, paths: &Paths) -> Result<(), OutputError> {
+    paths
+        .clone()
+        .claim(folder.join("conform-00000000.json"), "--result-dir", Earlier::Replaced)
+        .map(drop)
+}
+
 /// The file is named after its content, so that finding a stream again makes no second file.
 pub fn save(stream: &Stream, folder: &Path, paths: &Paths) -> Result<Written, OutputError> {
     let saved = SavedStream { schema: SCHEMA, stream: stream.clone() };

@@ -9,6 +9,9 @@ use super::stream::{Delivery, Ending, Piece, Rest, Split, Stream};
 use crate::mock::{Feature, Features, Scope, forms};
 use crate::record::Nanos;
 
+/// The pause after a paced token. It is twice the delay at which a token counts as held back.
+pub const PACE: Nanos = Nanos::from_millis(160);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Script {
     pub api: Api,
@@ -70,9 +73,13 @@ impl Script {
     /// A whole reply with these steps.
     pub fn of(api: Api, steps: impl IntoIterator<Item: Into<Step>>) -> Self {
         let script = Self::unfinished(api, steps);
-        let has_calls = script.steps.iter().any(|step| matches!(step.part, Part::Call { .. }));
-        let finish = if has_calls { Finish::ToolCalls } else { Finish::Stop };
+        let finish = script.usual_finish();
         script.then([Part::Finish(finish), Part::End])
+    }
+
+    pub fn usual_finish(&self) -> Finish {
+        let has_calls = self.steps.iter().any(|step| matches!(step.part, Part::Call { .. }));
+        if has_calls { Finish::ToolCalls } else { Finish::Stop }
     }
 
     pub fn saying<'a>(api: Api, tokens: impl IntoIterator<Item = &'a str>) -> Self {
@@ -138,7 +145,7 @@ impl Script {
     }
 
     pub fn to_stream(&self) -> Stream {
-        let (mut pieces, mut open, mut text_bytes) = (Vec::<Piece>::new(), Vec::new(), 0);
+        let (mut pieces, mut open, mut output_bytes) = (Vec::<Piece>::new(), Vec::new(), 0);
         for (step, bytes) in self.steps.iter().zip(self.bytes_of_steps()) {
             let mut start = 0;
             for &cut in step.cuts.iter().filter(|cut| **cut < bytes.len()) {
@@ -146,11 +153,9 @@ impl Script {
                 pieces.push(std::mem::take(&mut open).into());
             }
             open.extend(&bytes[start..]);
-            if let Part::Text(text) = &step.part {
-                text_bytes += text.len();
-            }
+            output_bytes += step.part.output().len();
             if !step.joins_next {
-                let rest = step.rest.map(|duration| Rest { duration, text_bytes });
+                let rest = step.rest.map(|duration| Rest { duration, output_bytes });
                 pieces.push(Piece { bytes: std::mem::take(&mut open), rest });
             }
         }
@@ -165,7 +170,7 @@ impl Script {
         Stream { api: self.api, delivery: self.delivery.clone(), pieces, expected }
     }
 
-    fn bytes_of_steps(&self) -> Vec<Vec<u8>> {
+    pub fn bytes_of_steps(&self) -> Vec<Vec<u8>> {
         let events = self.api.events(self.steps.iter().map(|step| (&step.part, step.shares_event)));
         let mut all = Vec::from_iter(self.steps.iter().zip(events).map(|(step, events)| {
             let texts = events.iter().map(|event| {

@@ -32,12 +32,12 @@ pub struct Piece {
     pub rest: Option<Rest>,
 }
 
-/// A long pause after a piece, in which a gateway must pass on the text so far.
+/// A long pause after a piece, in which a gateway must pass on the output so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rest {
     #[serde(rename = "duration_ns")]
     pub duration: Nanos,
-    pub text_bytes: usize,
+    pub output_bytes: usize,
 }
 
 /// How the pieces travel over HTTP.

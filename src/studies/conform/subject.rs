@@ -44,6 +44,7 @@ pub fn connect<'a>(
                 head: target.head(&http::Method::POST, &target.endpoint),
                 model: settings.model.clone(),
                 kept: Mutex::default(),
+                has_endless_bodies: AtomicBool::default(),
             };
             let results = Results::new(Role::Gateway, target.origin(), api, plan.secrets.clone());
             (listen(HEAD_DELAY)?, Subject::Gateway(gateway.into()), results)
@@ -94,6 +95,9 @@ pub fn what_to_check(control: &Trial, player: &Player<'_>) -> EarlyEnd {
         }
         (Some(Reason::Hang(_)), ..) if !player.is_gateway() => {
             "that the adapter reads a line at a time, and flushes each answer".to_owned()
+        }
+        _ if control.has_reached_upstream() && api == Api::Messages => {
+            format!("that the subject streams in the API `{api}`, and keeps each event's `event:` line")
         }
         _ if control.has_reached_upstream() => {
             format!("that the subject streams in the API `{api}`, or choose another with --backend")

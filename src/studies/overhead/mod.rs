@@ -7,6 +7,8 @@ mod pairing;
 mod point;
 mod report;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -16,6 +18,7 @@ use self::pairing::{ITL, Pairing, TTFT};
 use self::point::{Point, Timed};
 use super::clashes::refuse_clashes;
 use super::ending::{claim_exports, early_end, publish};
+use super::predict::LOAD_FLAGS;
 use super::sweep::Sweep;
 use super::upstream_settings::local_url;
 use super::{Command, StudyConfig, StudyError, preview};
@@ -121,8 +124,7 @@ impl Overhead {
         self.sample.notes.iter().for_each(|note| listener.handle_note(&note.clone().into()));
 
         let (bench, mut points) = (Bench::start(&self.given, interrupt)?, Vec::new());
-        let added_alone = bench.added_alone(self.base.clone())?;
-        let ended = self.measure(&bench, added_alone, &mut points, listener);
+        let ended = self.measure(&bench, &mut points, listener);
         if points.is_empty() {
             return ended;
         }
@@ -139,11 +141,11 @@ impl Overhead {
     fn measure(
         &self,
         bench: &Bench<'_>,
-        added_alone: Nanos,
         points: &mut Vec<Point>,
         listener: &dyn Listener,
     ) -> Result<(), StudyError> {
         let besides_load = |point: &Point| point.settings[..point.settings.len() - 1].to_vec();
+        let mut lone_delays = HashMap::new();
         for (cell, nth) in self.sweep.cells.iter().zip(1..) {
             let is_past_limit = |point: &Point| {
                 cell.settings.starts_with(&besides_load(point))
@@ -155,6 +157,11 @@ impl Overhead {
             let (flags, count) = (as_flags(&cell.settings), self.sweep.cells.len());
             listener.handle_progress(&format_args!("Load {nth} of {count}: {flags}"));
             let config = cell.config(&self.base)?;
+            let workload = cell.settings.iter().filter(|it| !LOAD_FLAGS.contains(&it.0.as_str()));
+            let added_alone = match lone_delays.entry(Vec::from_iter(workload)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(place) => *place.insert(bench.added_alone(config.clone())?),
+            };
             let (through, stop) = bench.time(&config)?;
             let point =
                 Point { settings: cell.settings.clone(), through, floor: None, added_alone };
@@ -231,13 +238,12 @@ impl<'a> Bench<'a> {
         let (lone, stop) = self.time(&config)?;
         stop?;
         lone.added_e2el().ok_or_else(|| {
-            let messages =
-                lone.result.counts().failures.values().flat_map(|it| it.messages.first());
-            let cause = messages
-                .into_iter()
-                .next()
-                .map_or("the replies were another server's", String::as_str);
-            StudyError::NotForwarded { address: self.mock.address, cause: cause.to_owned() }
+            let mut failures = lone.result.counts().failures.iter();
+            let cause =
+                failures.find_map(|(class, it)| Some(format!("{class}, {}", it.messages.first()?)));
+            let cause = cause
+                .unwrap_or("the replies lacked its tokens, or were another server's".to_owned());
+            StudyError::NotForwarded { address: self.mock.address, cause }
         })
     }
 

@@ -211,8 +211,9 @@ fn document(points: &[Point], varied: &[String], falls_behind_at: Option<&str>) 
         }
         None => "at none of the loads that could be judged".to_owned(),
     };
+    let lost = total(|it| it.tokens_lost);
     Document {
-        answer: answer(points.first(), falls_behind_at),
+        answer: answer(points.first(), falls_behind_at, lost),
         headlines: vec![("Tokens".to_owned(), tokens), ("Falls behind".to_owned(), limit)],
         lead_charts: Vec::from_iter((points.len() > 1).then(|| chart(points))),
         tables: vec![columns.into_grid(tone).titled("Added delay", legend)],
@@ -220,7 +221,7 @@ fn document(points: &[Point], varied: &[String], falls_behind_at: Option<&str>) 
     }
 }
 
-fn answer(first: Option<&Point>, falls_behind_at: Option<&str>) -> Statement {
+fn answer(first: Option<&Point>, falls_behind_at: Option<&str>, lost: u64) -> Statement {
     let medians = first.and_then(|point| {
         let delays = &point.through.delays;
         Some((as_flags(&point.settings), millis(&delays.ttft, 50.0)?, millis(&delays.token, 50.0)?))
@@ -232,10 +233,12 @@ fn answer(first: Option<&Point>, falls_behind_at: Option<&str>) -> Statement {
     let limit =
         falls_behind_at.map(|flags| format!(" It falls behind at {flags}.")).unwrap_or_default();
     let (ttft, token) = (rounded(ttft), rounded(token));
+    let loss =
+        (lost > 0).then(|| format!(" It lost {}.", counted(lost, "token"))).unwrap_or_default();
     Statement::new(
-        Tone::Plain,
+        if lost > 0 { Tone::Bad } else { Tone::Plain },
         format!(
-            "The gateway adds a median of {ttft} ms to TTFT and {token} ms to each token{place}.{limit}"
+            "The gateway adds a median of {ttft} ms to TTFT and {token} ms to each token{place}.{loss}{limit}"
         ),
     )
 }

@@ -16,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::points::{LOAD_FLAGS, Points, has_lengths};
+pub(super) use self::points::LOAD_FLAGS;
+use self::points::{Points, has_lengths};
 use self::probe_file::ProbeFile;
 use self::server::RealServer;
 pub use self::settings::PredictSettings;

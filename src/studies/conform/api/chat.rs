@@ -107,6 +107,6 @@ pub fn read(event: &Value, reader: &mut Reader) {
     }
     for call in delta["tool_calls"].as_array().into_iter().flatten() {
         let function = &call["function"];
-        reader.add_to_call(&call["index"], &function["name"], &function["arguments"]);
+        reader.add_to_call(&call["index"], &call["id"], &function["name"], &function["arguments"]);
     }
 }

@@ -92,7 +92,7 @@ impl Writer {
 pub fn read(event: &Value, reader: &mut Reader) {
     let (block, delta) = (&event["content_block"], &event["delta"]);
     if block["type"] == "tool_use" || delta["type"] == "input_json_delta" {
-        reader.add_to_call(&event["index"], &block["name"], &delta["partial_json"]);
+        reader.add_to_call(&event["index"], &block["id"], &block["name"], &delta["partial_json"]);
     }
     reader.has_end_marker = event["type"] == "message_stop";
     let content = reader.content();

@@ -6,6 +6,8 @@ mod chat;
 mod messages;
 mod responses;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -70,11 +72,26 @@ pub enum Part {
     Filler(Event),
 }
 
+impl Part {
+    /// What the part adds to the text, the reasoning or a call's arguments.
+    pub fn output(&self) -> &str {
+        match self {
+            Self::Text(text) | Self::Reasoning(text) | Self::Arguments { text, .. } => text,
+            _ => "",
+        }
+    }
+
+    pub fn is_output(&self) -> bool {
+        !self.output().is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finish {
     Stop,
     Length,
     ToolCalls,
+    Filtered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,12 +160,26 @@ impl Api {
             (Self::Chat, Finish::Stop) => "stop",
             (Self::Chat, Finish::Length) => "length",
             (Self::Chat, Finish::ToolCalls) => "tool_calls",
+            (Self::Chat, Finish::Filtered) => "content_filter",
+            (Self::Messages, Finish::Filtered) => "refusal",
             (Self::Messages, Finish::Stop) => "end_turn",
             (Self::Messages, Finish::Length) => "max_tokens",
             (Self::Messages, Finish::ToolCalls) => "tool_use",
             (Self::Responses, Finish::Length) => "incomplete",
             (Self::Responses, _) => "completed",
         }
+    }
+
+    /// Whether `reason` says, in any API, that the model came to an end.
+    pub fn is_normal_finish(reason: &str) -> bool {
+        let is_of = |api: Self| {
+            [Finish::Stop, Finish::Length, Finish::ToolCalls]
+                .iter()
+                .any(|it| api.finish_reason(*it) == reason)
+        };
+        // An incomplete response may just as well have been cut off.
+        reason != "incomplete"
+            && [Self::Chat, Self::Messages, Self::Responses].into_iter().any(is_of)
     }
 
     /// Returns the events of each part. A part comes with whether it shares the event of the part
@@ -175,11 +206,18 @@ pub struct Reader {
     pub has_end_marker: bool,
     /// The API's own index of each call in the answer.
     call_indexes: Vec<Option<u64>>,
+    /// The places in the answer of the calls that have had an id, without which none can be answered.
+    calls_with_id: BTreeSet<usize>,
 }
 
 impl Reader {
     pub fn new(api: Api) -> Self {
-        Self { api, answer: Answer::default(), has_end_marker: false, call_indexes: Vec::new() }
+        let (answer, call_indexes, calls_with_id) = Default::default();
+        Self { api, answer, has_end_marker: false, call_indexes, calls_with_id }
+    }
+
+    pub fn lacks_call_id(&self) -> bool {
+        self.calls_with_id.len() < self.call_indexes.len()
     }
 
     pub fn handle_event(&mut self, name: &str, data: &str) {
@@ -221,13 +259,14 @@ impl Reader {
     }
 
     /// Adds a piece of the name or of the arguments to the call that has this index in the API.
-    fn add_to_call(&mut self, index: &Value, name: &Value, arguments: &Value) {
+    fn add_to_call(&mut self, index: &Value, id: &Value, name: &Value, arguments: &Value) {
         let (index, calls) = (index.as_u64(), &mut self.answer.content.tool_calls);
         let place = self.call_indexes.iter().rposition(|it| *it == index).unwrap_or(calls.len());
         if place == calls.len() {
             self.call_indexes.push(index);
             calls.push(Default::default());
         }
+        self.calls_with_id.extend((!text_of(id).is_empty()).then_some(place));
         calls[place].name += text_of(name);
         calls[place].arguments += text_of(arguments);
     }

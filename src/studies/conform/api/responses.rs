@@ -196,9 +196,11 @@ pub fn read(event: &Value, reader: &mut Reader) {
             reader.content().reasoning += text_of(delta);
         }
         "output_item.added" if item["type"] == "function_call" => {
-            reader.add_to_call(index, &item["name"], &item["arguments"]);
+            reader.add_to_call(index, &item["call_id"], &item["name"], &item["arguments"]);
         }
-        "function_call_arguments.delta" => reader.add_to_call(index, &Value::Null, delta),
+        "function_call_arguments.delta" => {
+            reader.add_to_call(index, &Value::Null, &Value::Null, delta)
+        }
         "failed" => reader.answer.error = Some(event["response"]["error"].to_string()),
         status @ ("completed" | "incomplete") => {
             reader.has_end_marker = true;

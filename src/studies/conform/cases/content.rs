@@ -4,11 +4,14 @@ use serde_json::json;
 
 use super::{List, PLAIN_TOKENS, Procedure, plain};
 use crate::mock::Feature;
+use crate::record::Nanos;
 use crate::studies::conform::answer::Usage;
 use crate::studies::conform::api::{Api, Event, Finish, Part, USAGE};
 use crate::studies::conform::script::{Script, Step};
 
 const CHAT: &[Api] = &[Api::Chat];
+/// A test cannot wait for minutes, so this finds only a read timeout of about a second.
+const SILENCE: Nanos = Nanos::from_millis(1200);
 const WAVE: &str = "\u{1f30a}";
 
 pub fn add(list: &mut List) {
@@ -84,7 +87,7 @@ fn sizes(list: &mut List) {
     padded.steps[2].padding = 100 << 10;
     list.add("long-unknown-field", padded);
     list.add("many-events", many(300));
-    list.add("many-events-at-once", many(600).joined());
+    list.add("many-events-at-once", many(1100).joined());
     list.add("one-token", Script::saying(api, ["Hello"]));
 }
 
@@ -110,6 +113,15 @@ fn events(list: &mut List) {
         "finish-at-limit",
         Script::unfinished(api, tokens()).then([Part::Finish(Finish::Length), Part::End]),
     );
+
+    list.rule = "The API: a reply that a filter has stopped says so";
+    let filtered =
+        Script::unfinished(api, tokens()).then([Part::Finish(Finish::Filtered), Part::End]);
+    list.add_for(CHAT, "finish-by-filter", filtered);
+    list.rule = "HTML 9.2: a stream may be silent for any time, as during a long prefill";
+    let mut slow = plain(api);
+    slow.steps[0].rest = Some(SILENCE);
+    list.add("long-silence", slow);
 
     list.rule = "The API: each field of a delta is optional, and the list of choices may be empty";
     list.add_for(

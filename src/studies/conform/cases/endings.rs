@@ -2,13 +2,9 @@
 
 use super::{List, PLAIN_TOKENS, Procedure, Staleness, plain};
 use crate::mock::Feature;
-use crate::record::Nanos;
 use crate::studies::conform::api::{Api, ErrorForm, Finish, Part};
-use crate::studies::conform::script::Script;
+use crate::studies::conform::script::{PACE, Script};
 use crate::studies::conform::stream::Ending;
-
-/// The pause after each token of a paced reply. It is twice the delay at which a token counts as held back.
-const PACE: Nanos = Nanos::from_millis(160);
 
 pub fn add(list: &mut List) {
     buffering(list);
@@ -24,11 +20,9 @@ fn begun(api: Api) -> Script {
 
 fn buffering(list: &mut List) {
     let api = list.api;
-    let paced = |tokens: &[&str]| {
-        let is_text = |part: &Part| matches!(part, Part::Text(_));
-        Script::saying(api, tokens.iter().copied())
-            .each_step(|step| step.rest = is_text(&step.part).then_some(PACE))
-    };
+    let pace =
+        |script: Script| script.each_step(|step| step.rest = step.part.is_output().then_some(PACE));
+    let paced = |tokens: &[&str]| pace(Script::saying(api, tokens.iter().copied()));
     let four = ["one", " two", " three", " four"];
     list.begin("buffering", "HTML 9.2.5: an event is due once its blank line has come");
     list.add("paced-tokens", paced(&four));
@@ -38,6 +32,19 @@ fn buffering(list: &mut List) {
     );
     list.add("split-events", paced(&four).cut_in("\n\n", 1));
     list.add("crlf", paced(&four).with(Feature::Crlf));
+    let two = || paced(&four[..2]);
+    list.add("comments", two().with(Feature::Comment));
+    list.add("close-delimited", two().with(Feature::CloseDelimited));
+    list.add("content-length", two().delivered(|it| it.has_length = true));
+    let thoughts = ["Let me", " think."].map(|text| Part::Reasoning(text.to_owned()));
+    list.add("reasoning", pace(Script::of(api, thoughts)));
+    let pieces =
+        ["{\"city\":", "\"Oslo\"}"].map(|text| Part::Arguments { index: 0, text: text.to_owned() });
+    let call = [Part::Call { index: 0, name: "weather" }].into_iter().chain(pieces);
+    list.add("tool-call", pace(Script::of(api, call)));
+    let mut late = two();
+    late.steps.splice(1..1, (0..40).map(|nth| Part::Text(format!("{nth} ")).into()));
+    list.add("after-many-tokens", late);
 }
 
 fn hang_ups(list: &mut List) {

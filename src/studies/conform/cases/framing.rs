@@ -88,6 +88,9 @@ fn fields(list: &mut List) {
     add_features(list, &[MultiLine, BareDataLine]);
     list.rule = "HTML 9.2.6: other fields add nothing to an event's data, in any order";
     add_features(list, &[IdField, RetryField, UnknownField]);
+    list.rule = "HTML 9.2.6: a field's name is all before the colon, and is compared literally";
+    add_features(list, &[UpperCaseField, IndentedField]);
+    list.rule = "HTML 9.2.6: other fields add nothing to an event's data, in any order";
     list.add_for(&[Api::Chat], "message-name", plain(api).with(MessageName));
     list.add("name-last", plain(api).with(MessageName).with(NameLast));
     list.rule = "HTML 9.2.6: a block without data is no event, and its name is forgotten";

@@ -58,7 +58,7 @@ impl Procedure {
     pub fn needs_gateway(&self) -> bool {
         let is_watched = |script: &Script| {
             script.delivery.ending.is_hang_up()
-                || script.steps.iter().any(|step| step.rest.is_some())
+                || script.steps.iter().any(|step| step.rest.is_some() && step.part.is_output())
         };
         matches!(self, Self::Together { .. }) || self.scripts().iter().any(is_watched)
     }

@@ -5,12 +5,12 @@
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use strum::VariantArray;
 
 use crate::mock::{AWKWARD_TOKENS, Chaos, Choice, Feature, Features, Scope};
-use crate::studies::conform::api::{Api, ErrorForm, Part, USAGE};
-use crate::studies::conform::script::{Script, Step};
+use crate::studies::conform::api::{Api, ErrorForm, Finish, Part, USAGE};
+use crate::studies::conform::script::{PACE, Script, Step};
 use crate::studies::conform::stream::{Ending, Split};
 
 /// Characters of each length in UTF-8.
@@ -18,8 +18,9 @@ const LETTERS: [char; 5] = ['a', ' ', '\u{e9}', '\u{65e5}', '\u{1f30a}'];
 /// The bytes near which a cut most often does harm.
 const DELIMITERS: &[u8] = b"\r\n:\\";
 
-pub fn script(api: Api, rng: &mut Rng) -> Script {
-    let mut script = reply(api, rng);
+/// Only a stream `for_gateway` may have a pause or a hang-up.
+pub fn script(api: Api, for_gateway: bool, rng: &mut Rng) -> Script {
+    let mut script = reply(api, for_gateway, rng);
     let share = rng.random_range(0.03..0.3);
     let is_chosen = |feature: &Feature| {
         rng.random_bool(if feature.scope() == Scope::LineEnds { 0.3 } else { share })
@@ -36,41 +37,71 @@ pub fn script(api: Api, rng: &mut Rng) -> Script {
         step.features = chaos.draw_for_event(|_| true);
         step.features.retain(|it| it.scope() == Scope::LineEnds || rng.random_bool(kept_share));
         step.joins_next = rng.random_bool(joined_share);
-        if rng.random_ratio(1, 12) {
+        // A subject may fairly cut a huge error short.
+        if rng.random_ratio(1, 12) && !matches!(step.part, Part::Error(_)) {
             step.padding = 2_f64.powf(rng.random_range(0.0..17.0)) as usize;
         }
     }
     script.delivery.split =
         pick(rng, &[Split::Both, Split::Both, Split::Both, Split::Writes, Split::Chunks]);
+    if rng.random_ratio(1, 12)
+        && !is_cut
+        && !script.delivery.features.contains(&Feature::CloseDelimited)
+    {
+        script.delivery.has_length = true;
+    }
+    // A pause takes as long as twenty other streams.
+    if for_gateway && rng.random_ratio(1, 30) {
+        add_pause(&mut script, rng);
+    }
     let most_cuts = pick(rng, &[0, 1, 2, 5]);
     script.cut(|bytes| {
         (0..rng.random_range(0..=most_cuts)).filter_map(|_| cut_in(bytes, rng)).collect()
     })
 }
 
-/// Draws what the reply says, and how it ends.
-fn reply(api: Api, rng: &mut Rng) -> Script {
+/// Pauses after one token. A reader may wait to see whether LF follows a CR, so no pause follows one.
+fn add_pause(script: &mut Script, rng: &mut Rng) {
+    let may_end_in_cr = |step: &Step| {
+        [Feature::Cr, Feature::MixedLineEnds].iter().any(|it| step.features.contains(it))
+    };
+    let tokens = script
+        .steps
+        .iter_mut()
+        .filter(|it| it.part.is_output() && !it.shares_event && !may_end_in_cr(it));
+    if let Some(step) = tokens.choose(rng) {
+        (step.rest, step.joins_next, script.delivery.split) = (Some(PACE), false, Split::Both);
+    }
+}
+
+/// Draws what the reply says and, apart from that, how it ends.
+fn reply(api: Api, for_gateway: bool, rng: &mut Rng) -> Script {
     let mut parts = Vec::new();
     if rng.random_ratio(1, 6) {
         parts.extend((0..rng.random_range(1..3)).map(|_| Part::Reasoning(text(rng))));
     }
     parts.extend((0..rng.random_range(1..5)).map(|_| Part::Text(text(rng))));
-    let mut script = if rng.random_ratio(1, 7) {
-        match rng.random_range(0..3) {
-            0 => Script::unfinished(api, parts),
-            1 => Script::unfinished(api, parts).ending(Ending::Close),
-            _ => Script::unfinished(api, parts).then([Part::Error(ErrorForm::Usual)]),
+    if rng.random_ratio(1, 5) {
+        parts.extend((0..pick(rng, &[1, 1, 2])).flat_map(|index| tool_call(index, rng)));
+    }
+    let mut script = match rng.random_range(0..100) {
+        0 if for_gateway => Script::unfinished(api, parts).ending(Ending::HangUpInSilence),
+        0..5 => Script::unfinished(api, parts),
+        5..10 => {
+            let ending =
+                pick(rng, &[Ending::Close, Ending::Close, Ending::CloseInWrite, Ending::Reset]);
+            Script::unfinished(api, parts).ending(ending)
         }
-    } else {
-        if rng.random_ratio(1, 6) {
-            parts.extend(tool_call(rng));
+        10..16 => {
+            let form = pick(rng, &[ErrorForm::Usual, ErrorForm::Usual, ErrorForm::Other]);
+            Script::unfinished(api, parts).then([Part::Error(form)])
         }
-        let mut script = Script::of(api, parts);
-        if rng.random_ratio(1, 3) {
-            script.steps.insert(script.steps.len() - 1, Part::Usage(USAGE).into());
-        }
-        script
+        16..28 => Script::unfinished(api, parts).then([Part::Finish(Finish::Length), Part::End]),
+        _ => Script::of(api, parts),
     };
+    if script.steps.last().is_some_and(|last| last.part == Part::End) && rng.random_ratio(1, 3) {
+        script.steps.insert(script.steps.len() - 1, Part::Usage(USAGE).into());
+    }
     let may_share =
         |step: &&mut Step| matches!(step.part, Part::Text(_) | Part::Finish(_) | Part::Usage(_));
     for step in script.steps.iter_mut().filter(may_share) {
@@ -90,23 +121,21 @@ fn text(rng: &mut Rng) -> String {
     }
 }
 
-fn tool_call(rng: &mut Rng) -> [Part; 3] {
+fn tool_call(index: usize, rng: &mut Rng) -> [Part; 3] {
     let arguments = serde_json::json!({"say": text(rng)}).to_string();
     let middle = arguments.floor_char_boundary(rng.random_range(1..arguments.len()));
-    let piece = |text: &str| Part::Arguments { index: 0, text: text.to_owned() };
-    [
-        Part::Call { index: 0, name: "echo" },
-        piece(&arguments[..middle]),
-        piece(&arguments[middle..]),
-    ]
+    let piece = |text: &str| Part::Arguments { index, text: text.to_owned() };
+    [Part::Call { index, name: "echo" }, piece(&arguments[..middle]), piece(&arguments[middle..])]
 }
 
-/// Draws a place to cut: anywhere, or else beside a delimiter or inside a character.
+/// Draws a place to cut: anywhere, or beside a delimiter, or inside a character or a field's name.
 fn cut_in(bytes: &[u8], rng: &mut Rng) -> Option<usize> {
     let is_delicate = |at: &usize| !bytes[*at].is_ascii() || DELIMITERS.contains(&bytes[*at]);
-    let places = match rng.random_bool(0.5) {
-        true => Vec::from_iter((0..bytes.len()).filter(is_delicate)),
-        false => Vec::from_iter(0..bytes.len()),
+    let starts_line = |at: &usize| *at == 0 || matches!(bytes[at - 1], b'\r' | b'\n');
+    let places = match rng.random_range(0..3) {
+        0 => Vec::from_iter((0..bytes.len()).filter(is_delicate)),
+        1 => Vec::from_iter((0..bytes.len()).filter(starts_line).map(|at| at + 1)),
+        _ => Vec::from_iter(0..bytes.len()),
     };
     Some(places.choose(rng)? + rng.random_range(0..2))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::api::{Api, Part};
+use super::api::{Api, Finish, Part};
 use super::judge::Outcome;
 use super::player::{Player, Trial};
 use super::script::Script;
@@ -41,6 +41,7 @@ pub struct Found {
 #[derive(Default)]
 pub struct Fuzzed {
     pub streams: u64,
+    /// The smallest comes first.
     pub found: Vec<Found>,
 }
 
@@ -50,7 +51,7 @@ impl Fuzzer {
             (Xoshiro256PlusPlus::seed_from_u64(self.seed), Fuzzed::default());
         let (deadline, mut told_at) = (sys::now() + self.time, sys::now());
         while sys::now() < deadline && fuzzed.found.len() < MAX_FOUND && !player.is_interrupted() {
-            let script = draw::script(self.api, &mut rng);
+            let script = draw::script(self.api, player.is_gateway(), &mut rng);
             let traits = traits_of(&script);
             if self.avoided.iter().any(|avoided| avoided.is_subset(&traits)) {
                 continue;
@@ -83,6 +84,7 @@ impl Fuzzer {
                 ));
             }
         }
+        fuzzed.found.sort_by_key(|found| found.trial.exchange.stream.body_bytes());
         fuzzed
     }
 }
@@ -94,16 +96,19 @@ pub fn traits_of(script: &Script) -> Traits {
     add("other-split", delivery.split != Split::Both);
     add("content-length", delivery.has_length);
     add("refusal", delivery.refusal.is_some());
-    add("cut-connection", delivery.ending != Ending::Clean);
+    add("hang-up", delivery.ending.is_hang_up());
+    add("cut-connection", delivery.ending != Ending::Clean && !delivery.ending.is_hang_up());
     add("no-end-marker", script.steps.last().is_none_or(|step| step.part != Part::End));
     for step in &script.steps {
         step.features.iter().for_each(|feature| add(&feature.to_string(), true));
         add("cuts", !step.cuts.is_empty());
         add("joined-events", step.joins_next);
         add("shared-event", step.shares_event);
+        add("pause", step.rest.is_some());
         add("padding", step.padding > 0);
         match &step.part {
-            Part::Text(text) | Part::Reasoning(text) | Part::Arguments { text, .. } => {
+            Part::Arguments { text, .. } => add("multi-byte-text", !text.is_ascii()),
+            Part::Text(text) | Part::Reasoning(text) => {
                 add("multi-byte-text", !text.is_ascii());
                 add(
                     "odd-text",
@@ -115,6 +120,7 @@ pub fn traits_of(script: &Script) -> Traits {
             Part::Usage(_) => add("usage", true),
             Part::Error(_) | Part::Garbled => add("error", true),
             Part::Filler(_) => add("filler", true),
+            Part::Finish(Finish::Length | Finish::Filtered) => add("other-finish", true),
             Part::Opening | Part::Finish(_) | Part::End => {}
         }
     }

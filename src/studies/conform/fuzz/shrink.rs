@@ -42,31 +42,44 @@ pub fn shrink(mut script: Script, mut trial: Trial, player: &mut Player<'_>) -> 
 
 /// Returns the scripts that are one change simpler, with the largest changes first.
 fn simpler(script: &Script) -> Vec<Script> {
-    let mut all = Vec::new();
+    let (mut all, lengths) =
+        (Vec::new(), Vec::from_iter(script.bytes_of_steps().iter().map(Vec::len)));
     let mut add = |change: &dyn Fn(&mut Script)| {
         let mut changed = script.clone();
         change(&mut changed);
-        all.extend((changed != *script).then_some(changed));
+        if changed != *script {
+            let shifted = with_cuts_from_the_end(&changed, &lengths);
+            all.extend([changed].into_iter().chain(shifted));
+        }
     };
     add(&|it| it.delivery.features.clear());
-    let for_all_steps: [fn(&mut Step); 5] = [
+    let for_all_steps: [fn(&mut Step); 6] = [
         |step| step.features.clear(),
         |step| step.cuts.clear(),
         |step| step.padding = 0,
+        |step| step.rest = None,
         |step| step.joins_next = false,
         |step| step.shares_event = false,
     ];
     for change in for_all_steps {
         add(&|it| it.steps.iter_mut().for_each(change));
     }
-    add(&remove_calls);
+    add(&|it| remove_calls(it, 0));
+    add(&|it| remove_calls(it, 1));
+    add(&empty_the_arguments);
+    add(&|it| it.delivery.has_length = false);
+    add(&|it| replace_finish(it, Finish::Length));
     add(&|it| it.delivery.split = Split::Both);
     add(&|it| it.delivery.ending = Ending::Clean);
     add(&finish);
-    let texts = script.steps.iter().filter(|step| matches!(step.part, Part::Text(_))).count();
+    let outputs = script
+        .steps
+        .iter()
+        .filter(|it| matches!(it.part, Part::Text(_) | Part::Call { .. }))
+        .count();
     for (nth, step) in script.steps.iter().enumerate() {
         if matches!(
-            (&step.part, texts),
+            (&step.part, outputs),
             (Part::Reasoning(_) | Part::Usage(_), _) | (Part::Text(_), 2..)
         ) {
             add(&|it| drop(it.steps.remove(nth)));
@@ -96,11 +109,46 @@ fn simpler(script: &Script) -> Vec<Script> {
     all
 }
 
-fn remove_calls(script: &mut Script) {
-    script.steps.retain(|step| !matches!(step.part, Part::Call { .. } | Part::Arguments { .. }));
-    for step in script.steps.iter_mut().filter(|step| step.part == Part::Finish(Finish::ToolCalls))
+/// A cut is an offset from its step's start, so shortening the step moves it off its place. This returns
+/// the script with its cuts as far from the ends as they were when the steps had these `lengths`.
+fn with_cuts_from_the_end(script: &Script, lengths: &[usize]) -> Option<Script> {
+    let mut shifted = Some(script).filter(|it| it.steps.len() == lengths.len())?.clone();
+    for ((step, bytes), earlier) in
+        shifted.steps.iter_mut().zip(script.bytes_of_steps()).zip(lengths)
     {
-        step.part = Part::Finish(Finish::Stop);
+        step.cuts
+            .iter_mut()
+            .for_each(|cut| *cut = cut.saturating_sub(earlier.saturating_sub(bytes.len())));
+    }
+    (shifted != *script).then_some(shifted)
+}
+
+/// Removes all calls but the first `kept`, unless the reply would then be empty.
+fn remove_calls(script: &mut Script, kept: usize) {
+    if kept == 0 && !script.steps.iter().any(|step| matches!(step.part, Part::Text(_))) {
+        return;
+    }
+    script.steps.retain(|step| {
+        !matches!(step.part, Part::Call { index, .. } | Part::Arguments { index, .. } if index >= kept)
+    });
+    replace_finish(script, Finish::ToolCalls);
+}
+
+/// Replaces this finish reason by the one that suits the reply.
+fn replace_finish(script: &mut Script, old: Finish) {
+    let usual = script.usual_finish();
+    for step in script.steps.iter_mut().filter(|step| step.part == Part::Finish(old)) {
+        step.part = Part::Finish(usual);
+    }
+}
+
+fn empty_the_arguments(script: &mut Script) {
+    let is_piece = |step: &Step| matches!(step.part, Part::Arguments { .. });
+    script.steps.dedup_by(|later, earlier| is_piece(later) && is_piece(earlier));
+    for step in &mut script.steps {
+        if let Part::Arguments { text, .. } = &mut step.part {
+            "{}".clone_into(text);
+        }
     }
 }
 
@@ -108,7 +156,7 @@ fn remove_calls(script: &mut Script) {
 fn finish(script: &mut Script) {
     if script.steps.last().is_some_and(|step| step.part != Part::End) {
         script.steps.retain(|step| !matches!(step.part, Part::Error(_)));
-        script.steps.extend([Part::Finish(Finish::Stop), Part::End].map(Step::from));
+        script.steps.extend([Part::Finish(script.usual_finish()), Part::End].map(Step::from));
         script.delivery.ending = Ending::Clean;
     }
 }

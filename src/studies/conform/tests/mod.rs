@@ -25,7 +25,8 @@ fn streams(api: Api) -> Vec<(String, Stream)> {
         all.extend(case.procedure.scripts().iter().map(|it| (case.id.clone(), it.to_stream())));
     }
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
-    let scripts = (0..300).map(|_| draw::script(api, &mut rng)).filter(|it| !may_be_cumulative(it));
+    let scripts =
+        (0..300).map(|_| draw::script(api, true, &mut rng)).filter(|it| !may_be_cumulative(it));
     all.extend(scripts.zip(0..).map(|(script, nth)| (format!("random {nth}"), script.to_stream())));
     all.retain(|(_, stream)| stream.expected.end != End::HungUp);
     all
@@ -34,11 +35,15 @@ fn streams(api: Api) -> Vec<(String, Stream)> {
 /// Some servers repeat all the text in each event, so tokenwire must guess where a token begins with the
 /// text before it. `protocol/reader/channel_text.rs` has the rules, and tests of its own.
 fn may_be_cumulative(script: &Script) -> bool {
-    let mut so_far = String::new();
+    let [mut text, mut reasoning] = [String::new(), String::new()];
     script.steps.iter().any(|step| {
-        let Part::Text(token) = &step.part else { return false };
-        let repeats = !so_far.is_empty() && token.starts_with(&so_far);
-        so_far += token;
+        let (so_far, token) = match &step.part {
+            Part::Text(token) => (&mut text, token),
+            Part::Reasoning(token) => (&mut reasoning, token),
+            _ => return false,
+        };
+        let repeats = !so_far.is_empty() && token.starts_with(so_far.as_str());
+        *so_far += token;
         repeats
     })
 }
@@ -162,6 +167,18 @@ fn each_harm_has_its_reason() {
         (reason(begun(), &|it| it.content.finish = error("stop")), Some(Reason::InventedEnd)),
         (reason(cut(), &|it| it.wire = wire(false)), Some(Reason::HiddenCut)),
         (reason(cut(), &|it| (it.content.text, it.error) = (String::new(), error("x"))), None),
+        (
+            reason(cut(), &|it| {
+                (it.content.finish, it.error, it.wire) = (error("stop"), error("x"), wire(false))
+            }),
+            Some(Reason::InventedEnd),
+        ),
+        (
+            reason(whole(), &|it| {
+                it.wire = wire(true).map(|it| WireView { lacks_call_id: true, ..it })
+            }),
+            Some(Reason::WrongToolCalls),
+        ),
         (reason(failed(), &|_| {}), Some(Reason::LostError)),
         (reason(failed(), &|it| it.error = error("x")), Some(Reason::LostMessage)),
         (reason(failed(), &|it| it.error = error(ERROR_MESSAGE)), None),
