@@ -21,6 +21,8 @@ use crate::sys;
 const MAX_DELAY: Nanos = Nanos::from_millis(80);
 /// A subject has this long to notice that a connection is free again, or that it has been closed.
 const SETTLING: Nanos = Nanos::from_millis(100);
+/// A case begins no further round after this time, so that a slow gateway still ends its pass soon.
+const ROUNDS_TIME: Nanos = Nanos::from_secs(1);
 /// A gateway has this many time limits to let the control case through.
 const RECOVERY_LIMITS: f64 = 2.0;
 
@@ -67,7 +69,9 @@ impl Player<'_> {
         let mut trial = match procedure {
             Procedure::Once(script) => self.play(script.to_stream()),
             Procedure::Together { scripts, rounds } => {
-                let mut trials = (0..*rounds).filter_map(|_| self.play_together(scripts));
+                let deadline = sys::now() + ROUNDS_TIME;
+                let rounds = (0..*rounds).take_while(|nth| *nth == 0 || sys::now() < deadline);
+                let mut trials = rounds.filter_map(|_| self.play_together(scripts));
                 let first = trials.next()?;
                 let has_failed = |trial: &Trial| trial.outcome() == Outcome::Fail;
                 if has_failed(&first) { first } else { trials.find(has_failed).unwrap_or(first) }
