@@ -41,7 +41,7 @@ def answer_requests(connection: socket.socket, serials: Iterator[int]) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with contextlib.suppress(OSError), connection, connection.makefile("rb") as reader:
         while head := b"\n".join(iter(lambda: reader.readline().strip(), b"")):
-            length = re.search(rb"content-length: (\d+)", head)
+            length = re.search(rb"content-length: ([1-9]\d*)", head)
             if not length:
                 connection.sendall(b"HTTP/1.1 404 No\r\ncontent-length: 0\r\n\r\n")
                 continue

@@ -23,6 +23,9 @@ pub const BUSY_SPACING: Nanos = Nanos::from_micros(200);
 const BATCH: u64 = 24;
 /// A trial needs this many segments for its answer.
 const TRIAL_BATCH: u64 = 6;
+/// A loop gives up if this many of its first trials end in a silence. On a path with jitter, the token that
+/// an acknowledgement releases may come too late to be recognised.
+const MAX_SUSPICIONS: u32 = 8;
 /// A lazy socket wakes the poll at this many bytes, which no batch reaches.
 const LOW_WATER_BYTES: usize = 16 * 1024;
 /// Any path carries a segment of this size whole, so Nagle's algorithm would hold it back.
@@ -68,13 +71,14 @@ pub struct LazyReads {
     lazy_sockets: usize,
     /// How many connections are on trial or suspected.
     trials: usize,
+    suspicions: u32,
     /// The outcome of the first trial that had one.
     server: AckNeed,
 }
 
 impl LazyReads {
     pub fn new(busy_spacing: Nanos) -> Self {
-        Self { busy_spacing, lazy_sockets: 0, trials: 0, server: AckNeed::Unknown }
+        Self { busy_spacing, lazy_sockets: 0, trials: 0, suspicions: 0, server: AckNeed::Unknown }
     }
 
     pub fn has_lazy_sockets(&self) -> bool {
@@ -90,6 +94,7 @@ impl LazyReads {
     fn set_need(&mut self, queue: &mut ReceiveQueue, need: AckNeed) {
         self.trials -= usize::from(queue.ack_need.is_pending());
         self.trials += usize::from(need.is_pending());
+        self.suspicions = self.suspicions.saturating_add((need == AckNeed::Suspected).into());
         queue.ack_need = need;
         if self.server == AckNeed::Unknown && !need.is_pending() {
             self.server = need;
@@ -100,7 +105,9 @@ impl LazyReads {
     fn allows(&self, queue: &ReceiveQueue, pace: Pace, streams: usize) -> bool {
         let is_trusted = match (self.server, queue.ack_need) {
             (AckNeed::MayWait, _) | (_, AckNeed::MayWait) => false,
-            (AckNeed::Unknown, AckNeed::Unknown) => self.trials == 0,
+            (AckNeed::Unknown, AckNeed::Unknown) => {
+                self.trials == 0 && self.suspicions < MAX_SUSPICIONS
+            }
             _ => true,
         };
         is_trusted

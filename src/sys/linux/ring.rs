@@ -38,8 +38,6 @@ const MIN_BLOCKS: usize = 64;
 const MAX_BLOCKS: usize = 512;
 /// With many rings, the minimum size of each shrinks, so that the minimums add up to these 16 MiB.
 const SHARED_BLOCKS: usize = 256;
-/// Another core wrote the frames, so the reader asks for them this far ahead.
-const PREFETCHED_FRAMES: usize = 4;
 const LOOPBACK_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Ring {
@@ -167,7 +165,6 @@ impl Ring {
         // SAFETY: the kernel leaves a frame alone until its status gives it back.
         let copy = unsafe { frame.cast::<[u8; FRAME_BYTES]>().read() };
         status.store(libc::TP_STATUS_KERNEL, Release);
-        prefetch(frame.as_ptr().wrapping_add(PREFETCHED_FRAMES * FRAME_BYTES));
         self.next = (self.next + 1) % (self.blocks * FRAMES_PER_BLOCK);
         Some(copy)
     }
@@ -194,20 +191,6 @@ impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and no reference into it outlives a call.
         unsafe { libc::munmap(self.memory.as_ptr().cast(), self.blocks * BLOCK_BYTES) };
-    }
-}
-
-/// Begins to load a frame into this core's cache.
-#[inline]
-fn prefetch(frame: *const u8) {
-    for line in (0..FRAME_BYTES).step_by(64).map(|offset| frame.wrapping_add(offset)) {
-        // SAFETY: a prefetch never faults, whatever its address, and every x86-64 processor has it.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch(line.cast(), std::arch::x86_64::_MM_HINT_T0);
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
     }
 }
 
