@@ -234,7 +234,7 @@ fn answer(first: Option<&Point>, falls_behind_at: Option<&str>, lost: u64) -> St
         falls_behind_at.map(|flags| format!(" It falls behind at {flags}.")).unwrap_or_default();
     let (ttft, token) = (rounded(ttft), rounded(token));
     let loss =
-        (lost > 0).then(|| format!(" It lost {}.", counted(lost, "token"))).unwrap_or_default();
+        if lost > 0 { format!(" It lost {}.", counted(lost, "token")) } else { String::new() };
     Statement::new(
         if lost > 0 { Tone::Bad } else { Tone::Plain },
         format!(
