@@ -100,7 +100,8 @@ fn a_side_s_prefixes_recur_across_its_blocks_but_no_prompt_does() {
 #[test]
 fn the_blocks_of_a_pair_overlap_only_if_that_is_asked_for() {
     let mock = Mock::start("--ttft-ms 300 --itl-ms 1");
-    for (flag, overlap) in [("", false), ("--simultaneous", true)] {
+    ab([&mock.url; 2], "--simultaneous").finish().assert_status(2).assert_says("the same server");
+    for (flag, overlap) in [("", false), ("--simultaneous --header-b x-side=b", true)] {
         let ran = ab([&mock.url; 2], &format!("--num-prompts 1 {flag}")).finish();
         ran.assert_status(0);
         let [a, b] = ["a", "b"].map(|side| {

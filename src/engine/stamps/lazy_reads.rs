@@ -1,4 +1,4 @@
-//! Lets a busy loop leave steady streams unread for many tokens, under the packet clock.
+//! Lets a busy loop leave steady streams unread for many tokens, under the packet clock. No I/O and no clock.
 //!
 //! The ring already has each token's time, and waking up and reading are most of a token's cost. So a
 //! *lazy* socket does not wake the poll. The ring says when to read it: when a batch is full, when a
@@ -8,10 +8,8 @@
 //! connection is on *trial* until its server has sent without waiting for an acknowledgement. Until the
 //! first one has passed, only one is on trial at a time. `docs/timing.md` has the limits.
 
-use super::flows::Expectation;
-use super::reader::{ReceiveQueue, SocketReader};
 use crate::record::Nanos;
-use crate::sys::{Host, TcpState};
+use crate::sys::TcpState;
 
 /// How often the loop looks at the ring while any socket is lazy.
 pub const RING_POLL: Nanos = Nanos::from_millis(1);
@@ -26,12 +24,8 @@ const TRIAL_BATCH: u64 = 6;
 /// A loop gives up if this many of its first trials end in a silence. On a path with jitter, the token that
 /// an acknowledgement releases may come too late to be recognised.
 const MAX_SUSPICIONS: u32 = 8;
-/// A lazy socket wakes the poll at this many bytes, which no batch reaches.
-const LOW_WATER_BYTES: usize = 16 * 1024;
 /// Any path carries a segment of this size whole, so Nagle's algorithm would hold it back.
 pub const MAX_SEGMENT_BYTES: usize = 512;
-/// A reply is left unread only if this many events are still to come before its limit.
-const MIN_EVENTS_LEFT: u64 = 4;
 /// The ring is polled too seldom for faster streams, and slower ones leave no room for patience.
 const GAPS: std::ops::RangeInclusive<Nanos> = Nanos::from_millis(2)..=Nanos::from_millis(30);
 /// Linux sends a delayed acknowledgement after this time.
@@ -85,25 +79,42 @@ impl LazyReads {
         self.lazy_sockets > 0
     }
 
-    /// Stops counting a socket that has been closed.
-    pub fn forget(&mut self, queue: &ReceiveQueue) {
-        self.lazy_sockets -= usize::from(queue.is_lazy);
-        self.trials -= usize::from(queue.ack_need.is_pending());
+    /// Sets whether one socket is lazy, and counts it.
+    pub fn set_lazy(&mut self, is_lazy: &mut bool, new: bool) {
+        self.lazy_sockets += usize::from(new);
+        self.lazy_sockets -= usize::from(std::mem::replace(is_lazy, new));
     }
 
-    fn set_need(&mut self, queue: &mut ReceiveQueue, need: AckNeed) {
-        self.trials -= usize::from(queue.ack_need.is_pending());
-        self.trials += usize::from(need.is_pending());
-        self.suspicions = self.suspicions.saturating_add((need == AckNeed::Suspected).into());
-        queue.ack_need = need;
-        if self.server == AckNeed::Unknown && !need.is_pending() {
-            self.server = need;
+    /// Stops counting a socket that has been closed.
+    pub fn forget(&mut self, is_lazy: bool, need: AckNeed) {
+        self.lazy_sockets -= usize::from(is_lazy);
+        self.trials -= usize::from(need.is_pending());
+    }
+
+    /// Sets what is known of one connection's server, and learns from it.
+    pub fn set_need(&mut self, need: &mut AckNeed, new: AckNeed) {
+        self.trials += usize::from(new.is_pending());
+        self.trials -= usize::from(std::mem::replace(need, new).is_pending());
+        self.suspicions = self.suspicions.saturating_add((new == AckNeed::Suspected).into());
+        if self.server == AckNeed::Unknown && !new.is_pending() {
+            self.server = new;
         }
     }
 
+    /// How many segments may wait in a lazy socket.
+    pub fn batch(&self) -> u64 {
+        if self.server == AckNeed::Unknown { TRIAL_BATCH } else { BATCH }
+    }
+
     /// Whether a stream of this `pace` may be left unread, in a loop with this many steady `streams`.
-    fn allows(&self, queue: &ReceiveQueue, pace: Pace, streams: usize) -> bool {
-        let is_trusted = match (self.server, queue.ack_need) {
+    pub fn allows(
+        &self,
+        need: AckNeed,
+        state: Option<&TcpState>,
+        pace: Pace,
+        streams: usize,
+    ) -> bool {
+        let is_trusted = match (self.server, need) {
             (AckNeed::MayWait, _) | (_, AckNeed::MayWait) => false,
             (AckNeed::Unknown, AckNeed::Unknown) => {
                 self.trials == 0 && self.suspicions < MAX_SUSPICIONS
@@ -113,17 +124,29 @@ impl LazyReads {
         is_trusted
             && GAPS.contains(&pace.mean_gap)
             && pace.mean_gap / (streams.max(1) as u64) < self.busy_spacing
-            && queue.path_stats.state().is_some_and(|state| has_room_in_window(state, pace))
+            && state.is_some_and(|state| has_room_in_window(state, pace))
+    }
+}
+
+impl Pace {
+    /// The longest silence that is still usual for the stream.
+    pub fn patience(self) -> Nanos {
+        (self.mean_gap + self.mean_gap / 2).min(MAX_PATIENCE)
     }
 }
 
 impl AckNeed {
+    /// A trial that begins while TCP has this `state`.
+    pub fn on_trial(state: Option<&TcpState>) -> Self {
+        Self::OnTrial { surplus: state.map_or(0, surplus_of) }
+    }
+
     fn is_pending(self) -> bool {
         matches!(self, Self::OnTrial { .. } | Self::Suspected)
     }
 
     /// What is known after one more read.
-    fn after(self, pace: Option<Pace>, state: Option<&TcpState>) -> Self {
+    pub fn after(self, pace: Option<Pace>, state: Option<&TcpState>) -> Self {
         match (self, pace, state) {
             // Under Nagle's algorithm, every small segment but the last has been acknowledged.
             (Self::OnTrial { surplus }, Some(_), Some(state))
@@ -151,90 +174,4 @@ fn has_room_in_window(state: &TcpState, pace: Pace) -> bool {
     by_time.min(by_bytes) < MAX_UNACKNOWLEDGED
         && state.out_of_order == 0
         && state.round_trip.is_some_and(|round_trip| round_trip <= pace.mean_gap)
-}
-
-impl<H: Host> SocketReader<H> {
-    /// Decides, after a read, whether the socket is lazy until the next one. `events_left` is how many
-    /// events its reply may still have, or zero unless it is in mid-stream.
-    #[inline]
-    pub fn plan_next_read(
-        &mut self,
-        socket: &H::Socket,
-        queue: &mut ReceiveQueue,
-        events_left: u64,
-    ) {
-        if queue.flow.is_some() {
-            self.plan_with_ring(socket, queue, events_left);
-        }
-    }
-
-    fn plan_with_ring(&mut self, socket: &H::Socket, queue: &mut ReceiveQueue, events_left: u64) {
-        let (pace, was_on_trial) =
-            (queue.pace.take(), matches!(queue.ack_need, AckNeed::OnTrial { .. }));
-        if queue.is_lazy {
-            queue.path_stats.handle_state(self.host.tcp_state(socket), self.now);
-        }
-        self.lazy_reads.set_need(queue, queue.ack_need.after(pace, queue.path_stats.state()));
-        let streams = self.poll_pacer.steady_streams();
-        let is_overdue = queue.overdue_since.is_some();
-        let pace = pace.filter(|pace| {
-            !is_overdue
-                && events_left >= MIN_EVENTS_LEFT
-                && self.lazy_reads.allows(queue, *pace, streams)
-        });
-        // The last event before the limit is read at once, so that the next request is not late.
-        let expectation = pace.map(|pace| self.begin_batch(socket, queue, pace, events_left - 1));
-        let is_unproven = was_on_trial && queue.ack_need != AckNeed::SendsFreely;
-        if expectation.is_none() && (is_overdue || is_unproven) {
-            self.host.acknowledge(socket);
-        }
-        if let Some(since) = queue.overdue_since.take()
-            && is_unproven
-            && queue.ack_need == AckNeed::Unknown
-        {
-            let during = since..self.refresh_clock();
-            queue.backpressure.handle_late_acknowledgement(during, queue.path_stats.state());
-            self.lazy_reads.set_need(queue, AckNeed::Suspected);
-        }
-        self.expect(socket, queue, expectation);
-    }
-
-    /// Returns what the ring should show of the next batch, which has `most` segments at most.
-    fn begin_batch(
-        &mut self,
-        socket: &H::Socket,
-        queue: &mut ReceiveQueue,
-        pace: Pace,
-        most: u64,
-    ) -> Expectation {
-        if queue.ack_need == AckNeed::Unknown {
-            // A new connection would acknowledge its first segments at once, and prove nothing.
-            self.host.delay_acknowledgements(socket);
-            let surplus = self.host.tcp_state(socket).as_ref().map_or(0, surplus_of);
-            self.lazy_reads.set_need(queue, AckNeed::OnTrial { surplus });
-        }
-        let batch = if self.lazy_reads.server == AckNeed::Unknown { TRIAL_BATCH } else { BATCH };
-        let patience = (pace.mean_gap + pace.mean_gap / 2).min(MAX_PATIENCE);
-        let overdue_at = queue.floor + patience;
-        Expectation { len: pace.latest_len, segments: batch.min(most), patience, overdue_at }
-    }
-
-    /// Makes the socket lazy if there is an `expectation`, and else lets every byte wake the poll.
-    fn expect(
-        &mut self,
-        socket: &H::Socket,
-        queue: &mut ReceiveQueue,
-        expectation: Option<Expectation>,
-    ) {
-        let is_lazy = expectation.is_some();
-        if is_lazy != queue.is_lazy {
-            self.host.set_low_water(socket, if is_lazy { LOW_WATER_BYTES } else { 1 });
-            self.lazy_reads.lazy_sockets += usize::from(is_lazy);
-            self.lazy_reads.lazy_sockets -=
-                usize::from(std::mem::replace(&mut queue.is_lazy, is_lazy));
-        }
-        if let Some((flows, flow)) = self.flows.as_mut().zip(queue.flow) {
-            flows.expect(flow, expectation);
-        }
-    }
 }

@@ -2,7 +2,7 @@
 //!
 //! A *stamp* is an arrival time with an error bound, its `slack`: the bytes may have arrived that
 //! much earlier. `reader` reads a socket and stamps the bytes. With the packet clock, `flows` and
-//! `reassembly` give it the time of each segment, and `lazy_reads` spares most reads. `backpressure`
+//! `reassembly` give it the time of each segment, and `lazy_reads` and `read_plan` spare most reads. `backpressure`
 //! widens the bounds where the client's late reading held the server back. `docs/timing.md` explains
 //! the method.
 
@@ -11,6 +11,7 @@ mod clock;
 mod flows;
 mod lazy_reads;
 mod path_stats;
+mod read_plan;
 mod reader;
 mod reassembly;
 

@@ -142,7 +142,7 @@ impl<H: Host> SocketReader<H> {
 
     /// Stops collecting segments for a socket that has been closed.
     pub fn forget(&mut self, queue: &ReceiveQueue) {
-        self.lazy_reads.forget(queue);
+        self.lazy_reads.forget(queue.is_lazy, queue.ack_need);
         if let (Some(flows), Some(flow)) = (&mut self.flows, queue.flow) {
             flows.forget(flow);
         }
