@@ -125,7 +125,8 @@ fn a_chart_draws_predictions_but_never_chooses_one_and_no_gate_takes_them() {
 fn a_server_that_the_model_does_not_fit_gets_a_reason_and_no_figures() {
     let load = "--num-prompts 36 --max-concurrency 12 --output-len 16 --random-range-ratio 0.4";
     for (server, flags, words) in [
-        ("--ttft-ms 20 --itl-ms 10", "", "steps cannot be read"),
+        // Streams that began together would keep in step, so these arrive at random.
+        ("--ttft-ms 20 --itl-ms 10", "--request-rate 50", "steps cannot be read"),
         ("--step-ms 15,45", "--group-by-header x-upstream", "engines, and the model is of one"),
     ] {
         let ran = run(&Mock::start(server).url, &format!("{load} {flags}"));

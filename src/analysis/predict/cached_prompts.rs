@@ -4,7 +4,7 @@
 //! prefill then looks many times cheaper than that of new prompts.
 
 use super::model::{Costs, PromptWork};
-use super::observed::{Observed, Request};
+use super::observed::{Observed, Prompts, Request};
 use crate::metrics::RunResult;
 
 /// A decoding step reads all weights once, and in that time most GPUs prefill a few hundred tokens. A
@@ -19,26 +19,7 @@ const MIN_HIDDEN_TOKENS: f64 = 64.0;
 /// A prompt shows what prefill costs only if the cache held less than this share of it.
 const MAX_CACHED_SHARE: f64 = 0.8;
 
-/// The prompts of one run, and what its requests say of the cache.
-pub struct Prompts {
-    mean_length: f64,
-    /// The share of their tokens that is known to repeat, or to have been cached.
-    repeated_share: f64,
-    /// Whether the replies had the server's counts of cached tokens.
-    has_counts: bool,
-}
-
 impl Prompts {
-    pub fn of<'a>(requests: impl Iterator<Item = &'a Request> + Clone) -> Self {
-        let input: f64 = requests.clone().map(|it| it.served.lengths.input.as_f64()).sum();
-        let repeated: f64 = requests.clone().map(|it| it.repeated.as_f64()).sum();
-        Self {
-            mean_length: input / requests.clone().count().max(1) as f64,
-            repeated_share: repeated / input.max(1.0),
-            has_counts: requests.into_iter().any(|it| it.cached.is_some()),
-        }
-    }
-
     /// Whether the cache seems to have held more of the prompts than the requests say.
     fn had_hidden_hits(&self, run: &RunResult, costs: &Costs) -> bool {
         let server = run.server.as_ref().filter(|server| server.covers_run);

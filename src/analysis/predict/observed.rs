@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::cached_prompts::Prompts;
 use super::error::PredictError;
 use super::model::Model;
 use super::simulation::{Served, Traffic, simulate};
@@ -39,6 +38,27 @@ pub struct Load {
     pub concurrency: Option<usize>,
     /// How many requests at the start count for no figure, since a replay begins on an idle server.
     pub settling: usize,
+}
+
+/// The prompts of one run, and what its requests say of the cache.
+pub struct Prompts {
+    pub mean_length: f64,
+    /// The share of their tokens that is known to repeat, or to have been cached.
+    pub repeated_share: f64,
+    /// Whether the replies had the server's counts of cached tokens.
+    pub has_counts: bool,
+}
+
+impl Prompts {
+    fn of<'a>(requests: impl Iterator<Item = &'a Request> + Clone) -> Self {
+        let input: f64 = requests.clone().map(|it| it.served.lengths.input.as_f64()).sum();
+        let repeated: f64 = requests.clone().map(|it| it.repeated.as_f64()).sum();
+        Self {
+            mean_length: input / requests.clone().count().max(1) as f64,
+            repeated_share: repeated / input.max(1.0),
+            has_counts: requests.into_iter().any(|it| it.cached.is_some()),
+        }
+    }
 }
 
 /// All that the files hold.
