@@ -50,7 +50,11 @@ pub fn detect(streams: &[Stream], median_gap: Nanos) -> Option<PrefillWorker> {
     // With one slot, first tokens are evenly spaced too, but a request that finds it free is quicker.
     let first_is_as_slow =
         all().next().is_some_and(|(it, (_, own))| *own > expected(it).times(0.7));
+    // After a pause, the first tokens of one step are evenly spaced too, but far too closely for the wait.
+    let all_work: Nanos = all().map(|(stream, _)| expected(stream)).sum();
+    let explains_waits = median(waited().map(|(_, (wait, _))| *wait))? <= all_work;
     (waited().count() >= MIN_WAITING_REQUESTS
+        && explains_waits
         && is_serial(waited().count(), waited().filter(fits).count())
         && first_is_as_slow)
         .then(|| PrefillWorker {
