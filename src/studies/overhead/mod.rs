@@ -247,7 +247,7 @@ impl<'a> Bench<'a> {
         })
     }
 
-    /// The same load for a short time, sent straight to the upstream.
+    /// Returns settings that send the load of `config` straight to the upstream, for a short time.
     fn without_gateway(&self, mut config: Config) -> Config {
         let server = &mut config.server;
         server.backend = server.dialect().names.first().map(|name| (*name).to_owned());

@@ -21,7 +21,7 @@ pub struct Timed {
 pub struct Point {
     pub settings: Vec<Setting>,
     pub through: Timed,
-    /// The same load sent straight to the upstream. It is `None` if the study ended before that.
+    /// The run of this load without the gateway. It is `None` if the study ended before that run.
     pub floor: Option<Timed>,
     /// What the gateway adds to the time of a reply that it has to itself.
     pub added_alone: Nanos,
