@@ -30,6 +30,9 @@ const SHORTEST_NAP: Duration = Duration::from_millis(5);
 const LONGEST_NAP: Duration = Duration::from_millis(80);
 /// With more records than this waiting, the aggregator stops yielding the CPU to the event loop.
 const SMALL_BACKLOG: usize = 1024;
+/// If this many records come during one yield, an event loop on the same core is busy refilling its
+/// slots, and the aggregator stays out of its way for a nap.
+const BURST_OF_ENDS: usize = 8;
 
 /// What the figures depend on besides the records.
 #[derive(Clone, Copy)]
@@ -124,8 +127,12 @@ impl<'a> Aggregator<'a> {
                     if observer.has_seen_enough() {
                         cut();
                     }
-                    if records.len() < SMALL_BACKLOG {
+                    let waiting = records.len();
+                    if waiting < SMALL_BACKLOG {
                         cpu_yield.yield_if_due();
+                        if records.len() >= waiting + BURST_OF_ENDS {
+                            std::thread::park_timeout(SHORTEST_NAP);
+                        }
                     }
                 }
                 Err(TryRecvError::Empty) => {

@@ -13,9 +13,9 @@ const START_BYTES: u64 = 1 << 16;
 
 /// Opens a file as a stream of UTF-8. Bytes that are not valid UTF-8 are passed on, so that the
 /// caller can report their line.
-pub fn open_text(path: &Path) -> io::Result<Box<dyn Read>> {
+pub fn open_text(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     let mut file = BufReader::new(File::open(path)?);
-    let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(GZIP_MAGIC) {
+    let bytes: Box<dyn Read + Send> = if file.fill_buf()?.starts_with(GZIP_MAGIC) {
         Box::new(MultiGzDecoder::new(file))
     } else {
         Box::new(file)

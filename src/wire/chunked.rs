@@ -56,6 +56,7 @@ impl Decoder {
     /// Returns the next piece of data, or `None` when `input` is used up or the body has ended.
     #[inline]
     pub fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
+        self.skip_usual_framing(input);
         while let Some((&byte, rest)) = input.split_first() {
             match self.state {
                 State::Done => break,
@@ -91,6 +92,25 @@ impl Decoder {
             State::Data => self.framing_bytes == 0,
             State::DataCr | State::DataLf | State::SizeStart => true,
             _ => false,
+        }
+    }
+
+    /// Reads the framing before a chunk of a token's size in one step, if it has arrived whole.
+    #[inline]
+    fn skip_usual_framing(&mut self, input: &mut &[u8]) {
+        let line = match (self.state, *input) {
+            (State::DataCr, [b'\r', b'\n', line @ ..]) | (State::SizeStart, line) => line,
+            _ => return,
+        };
+        let (digits, rest) = match *line {
+            [a, b, b'\r', b'\n', ref rest @ ..] => ([b'0', a, b], rest),
+            [a, b, c, b'\r', b'\n', ref rest @ ..] => ([a, b, c], rest),
+            _ => return,
+        };
+        let add_digit = |size: u32, byte| Some(size * 16 + char::from(byte).to_digit(16)?);
+        if let Some(size @ 1..) = digits.into_iter().try_fold(0, add_digit) {
+            self.framing_bytes += (input.len() - rest.len()) as u32;
+            (self.state, self.remaining, *input) = (State::Data, size.into(), rest);
         }
     }
 

@@ -85,6 +85,16 @@ impl Decoder {
         self.decode_lines(input)
     }
 
+    /// Returns the data of the one event that `input` is, provided that this data has no line break. A
+    /// caller that knows it has none may skip [`Self::decode`], which would search for one.
+    #[cfg(feature = "client")]
+    #[inline]
+    pub(crate) fn presumed_event<'a>(&self, input: &'a [u8]) -> Option<&'a [u8]> {
+        let line = input.strip_suffix(b"\n\n").filter(|line| line.len() <= self.max_event_bytes)?;
+        let is_at_rest = self.is_between_events() && !self.after_cr && !self.on_first_line;
+        line.strip_prefix(b"data:").map(without_space).filter(|_| is_at_rest)
+    }
+
     /// Returns what an unfinished last event or line holds. The standard discards it, but some
     /// servers leave out the final blank line.
     pub fn finish(&mut self) -> Option<Item<'_>> {

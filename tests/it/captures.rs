@@ -66,3 +66,17 @@ fn every_capture_reads_as_expected_however_it_is_split() {
         }
     }
 }
+
+/// Prints each server's share with `--nocapture`.
+#[test]
+fn most_token_events_of_real_servers_take_the_fast_path() {
+    let expected = std::fs::read(format!("{FOLDER}/expected.json")).unwrap();
+    for name in serde_json::from_slice::<Map<String, Value>>(&expected).unwrap().keys() {
+        let bytes = std::fs::read(format!("{FOLDER}/{name}.http")).unwrap();
+        let mut reader = ReplyReader::new(Dialect::named(backend_of(name)).unwrap(), Tokens(8));
+        reader.handle_bytes(&bytes, Arrival::default());
+        let parsed = reader.parsed_token_events();
+        let events = reader.conclude(None).0.token_events();
+        println!("{name}: {parsed} of {events} token events were parsed");
+    }
+}

@@ -3,6 +3,9 @@
 //! Every socket is polled, even an idle one. A request holds its socket until the reply's body
 //! ends. Reads have priority. Uploads, TLS handshakes and retries are deferred, and done a little
 //! at a time between polls.
+//!
+//! While many replies end together, the server waits for the requests that take their slots. The reads
+//! of the other replies are then *postponed*, which the kernel's stamps make harmless.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,7 +15,7 @@ use super::job::{Disposition, Finished, Job};
 use super::reuse::ReuseDetector;
 use super::socket::{Connection, NextAction};
 use crate::engine::LoopConfig;
-use crate::engine::stamps::{ClockPair, RING_POLL, SocketReader};
+use crate::engine::stamps::{ClockPair, SocketReader};
 use crate::engine::warm_up::is_warm_up;
 use crate::protocol::Stage;
 use crate::record::{Failure, Instant, Nanos, Outcome};
@@ -52,6 +55,8 @@ pub struct Pool<H: Host> {
     pending: VecDeque<Token>,
     /// The sockets that need another read, although no further event will announce it.
     unread: VecDeque<Token>,
+    /// The sockets whose read is postponed, each with the latest time for that read.
+    postponed: VecDeque<(Token, Instant)>,
     /// The sockets that can take more of their request.
     uploads: VecDeque<Token>,
     /// The sockets whose upload has met a full send buffer. Finished uploads are removed lazily.
@@ -88,6 +93,7 @@ impl<H: Host> Pool<H> {
             idle: VecDeque::new(),
             pending: VecDeque::new(),
             unread: VecDeque::new(),
+            postponed: VecDeque::new(),
             uploads: VecDeque::new(),
             blocked: BTreeSet::new(),
             handshakes: VecDeque::new(),
@@ -139,7 +145,7 @@ impl<H: Host> Pool<H> {
         }
         let requests = self.open_count() - self.idle.len() - self.pending.len();
         let interval = self.reader.poll_pacer.poll_interval(requests, !self.blocked.is_empty());
-        if self.reader.lazy_reads.has_lazy_sockets() { interval.min(RING_POLL) } else { interval }
+        interval.min(self.reader.lazy_reads.ring_poll(self.reader.now))
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -155,6 +161,7 @@ impl<H: Host> Pool<H> {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
         let has_work = !self.finished.is_empty()
             || self.reader.due_reads() > 0
+            || !self.postponed.is_empty()
             || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.retries.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
@@ -194,7 +201,8 @@ impl<H: Host> Pool<H> {
         let queue = &mut connection.transport.queue;
         queue.peer_closed |= event.is_closed;
         let (has_backlog, needs_read) = (queue.has_backlog, event.is_readable || queue.peer_closed);
-        if !has_backlog && !queue.is_lazy {
+        let was_unread = queue.is_lazy || queue.is_postponed;
+        if !has_backlog && !was_unread {
             queue.empty_at = queue.empty_at.max(quiet_at);
         }
         if !connection.is_ready() {
@@ -210,9 +218,22 @@ impl<H: Host> Pool<H> {
             self.uploads.push_back(token);
         }
         // A socket with a backlog is already waiting in `unread`.
-        if needs_read && !has_backlog {
-            self.read(token);
+        if !needs_read || has_backlog {
+            return;
         }
+        match self.reader.postponement().filter(|_| !was_unread && connection.is_far_from_end()) {
+            Some(span) => {
+                connection.transport.queue.is_postponed = true;
+                self.postponed.push_back((token, quiet_at + span));
+            }
+            None => self.read(token),
+        }
+    }
+
+    /// Makes the oldest postponed read, if it is overdue or the loop `has_time`. Returns whether it did.
+    pub fn read_postponed(&mut self, has_time: bool) -> bool {
+        let next = self.postponed.pop_front_if(|(_, latest)| has_time || *latest <= self.reader.now);
+        next.map(|(token, _)| self.catch_up(token)).is_some()
     }
 
     /// Reads the next lazy socket that the ring shows to be due.
@@ -225,9 +246,10 @@ impl<H: Host> Pool<H> {
         self.catch_up(due.token);
     }
 
-    /// Reads a socket if it is lazy, so that its request has all that has arrived.
+    /// Reads a socket that has been left unread, so that its request has all that has arrived.
     fn catch_up(&mut self, token: Token) {
-        if find(&mut self.entries, token).is_some_and(|held| held.transport.queue.is_lazy) {
+        let queue = find(&mut self.entries, token).map(|held| &held.transport.queue);
+        if queue.is_some_and(|queue| queue.is_lazy || queue.is_postponed) {
             self.read(token);
         }
     }
@@ -376,29 +398,22 @@ impl<H: Host> Pool<H> {
     #[inline]
     fn read(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
-        let stage =
-            |connection: &Connection<H>| connection.job.as_ref().map(|job| job.reply.stage());
-        let was_generating = stage(connection) == Some(Stage::Generating);
-        let queue = &mut connection.transport.queue;
-        queue.token_gap = queue.token_gap.filter(|_| was_generating);
-        let had_peeked = queue.peeked > 0;
+        connection.transport.queue.is_postponed = false;
+        let had_peeked = connection.transport.queue.peeked > 0;
         let action = connection.read(&mut self.reader);
         if !had_peeked && connection.transport.queue.peeked > 0 {
             self.peeked.push_back(token);
         }
         // While tokens flow, the deadline only moves later, so the sweep's time needs no update.
-        if !(was_generating && stage(connection) == Some(Stage::Generating)) {
-            self.saw_token |= connection
-                .job
-                .as_ref()
-                .is_some_and(|job| job.reply.has_tokens() && !is_warm_up(job.request.index));
-            if matches!(action, NextAction::Wait | NextAction::ReadAgain) {
-                self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
-            }
+        if matches!(action, NextAction::WaitForToken) {
+            return;
         }
-        if !matches!(action, NextAction::Wait) {
-            self.apply(token, action);
+        let is_measured_token = |job: &Job| job.reply.has_tokens() && !is_warm_up(job.request.index);
+        self.saw_token |= connection.job.as_ref().is_some_and(is_measured_token);
+        if matches!(action, NextAction::Wait | NextAction::ReadAgain) {
+            self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         }
+        self.apply(token, action);
     }
 
     /// Removes from a socket the bytes that were only peeked at, which lets TCP acknowledge them.
@@ -417,7 +432,7 @@ impl<H: Host> Pool<H> {
         let Some(connection) = find(&mut self.entries, token) else { return };
         let is_used_up = Some(connection.requests) == self.config.policy.requests_per_connection;
         match action {
-            NextAction::Wait => {}
+            NextAction::Wait | NextAction::WaitForToken => {}
             NextAction::ReadAgain => self.unread.push_back(token),
             // An upload is finished before the next one starts, so that writing other requests does
             // not add to its TTFT.

@@ -33,6 +33,8 @@ enum State {
 #[derive(Debug)]
 pub enum NextAction {
     Wait,
+    /// Wait, for a reply that was in mid-stream before the read and still is.
+    WaitForToken,
     ReadAgain,
     WriteAgain,
     Established,
@@ -91,7 +93,10 @@ impl<H: Host> Connection<H> {
     pub fn take_job(&mut self, reader: &mut SocketReader<H>) -> Option<Job> {
         let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
         reader.poll_pacer.handle_end(job.cadence);
-        path_stats.handle_state(reader.host.tcp_state(&self.transport.socket), reader.now);
+        // The read that ended the reply may have asked TCP already.
+        if path_stats.state_at != reader.now || job.reply.stage() != Stage::Over {
+            path_stats.handle_state(reader.host.tcp_state(&self.transport.socket), reader.now);
+        }
         job.network = path_stats.conclude();
         Some(job)
     }
@@ -103,6 +108,14 @@ impl<H: Host> Connection<H> {
 
     pub fn is_uploading(&self) -> bool {
         self.write_error.is_none() && self.job.as_ref().is_some_and(|j| j.sending.upload.is_none())
+    }
+
+    /// Whether the next bytes are unlikely to end the request, and so to free its slot.
+    #[inline]
+    pub fn is_far_from_end(&self) -> bool {
+        let is_open = |job: &Job| matches!(job.reply.stage(), Stage::Waiting | Stage::Generating);
+        self.job.as_ref().is_some_and(|job| is_open(job) && job.reply.events_left() > 1)
+            && !self.transport.queue.peer_closed
     }
 
     pub fn deadline(&self, config: &LoopConfig) -> Instant {
@@ -231,6 +244,7 @@ impl<H: Host> Connection<H> {
     pub fn read(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let Some(job) = &mut self.job else { return self.read_while_idle(reader) };
         let (mut slack, was_generating) = (None, job.reply.stage() == Stage::Generating);
+        self.transport.queue.token_gap.take_if(|_| !was_generating);
         let result = self.transport.read(reader, |bytes, arrival| {
             (job.active_at, slack) = (arrival.stamp.at, Some(arrival.stamp.slack));
             job.reply.handle_bytes(bytes, arrival);
@@ -242,15 +256,13 @@ impl<H: Host> Connection<H> {
             reader.poll_pacer.handle_read(std::mem::replace(&mut job.cadence, cadence), cadence);
         }
         let Transport { socket, queue, .. } = &mut self.transport;
-        let is_mid_stream = was_generating
-            && job.reply.stage() == Stage::Generating
-            && result.is_ok()
-            && !(queue.has_backlog || queue.peer_closed);
-        reader.plan_next_read(
-            socket,
-            queue,
-            if is_mid_stream { job.reply.events_left() } else { 0 },
-        );
+        let goes_on = was_generating && job.reply.stage() == Stage::Generating && result.is_ok();
+        if queue.is_lazy && !goes_on && job.reply.events_left() > 0 {
+            reader.lazy_reads.handle_early_end(reader.now);
+        }
+        let is_mid_stream = goes_on && !(queue.has_backlog || queue.peer_closed);
+        let events_left = if is_mid_stream { job.reply.events_left() } else { 0 };
+        reader.plan_next_read(socket, queue, events_left);
         if job.reply.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
             let reusable = is_clean && job.reply.leaves_connection_usable();
@@ -263,6 +275,7 @@ impl<H: Host> Connection<H> {
             (_, Some(error)) => Disconnect::Io(error),
             (Err(cause), None) => cause,
             (Ok(()), None) if queue.has_backlog => return NextAction::ReadAgain,
+            (Ok(()), None) if goes_on => return NextAction::WaitForToken,
             (Ok(()), None) => return NextAction::Wait,
         };
         job.may_be_stale |= self.transport.closed_before_our_write(&reader.host, &cause);

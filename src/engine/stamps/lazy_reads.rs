@@ -8,11 +8,14 @@
 //! connection is on *trial* until its server has sent without waiting for an acknowledgement. Until the
 //! first one has passed, only one is on trial at a time. `docs/timing.md` has the limits.
 
-use crate::record::Nanos;
+use crate::record::{Instant, Nanos};
 use crate::sys::TcpState;
 
-/// How often the loop looks at the ring while any socket is lazy.
-pub const RING_POLL: Nanos = Nanos::from_millis(1);
+/// The shortest and the longest time between two looks at the ring, while any socket is lazy.
+const FAST_RING_POLL: Nanos = Nanos::from_millis(1);
+const SLOW_RING_POLL: Nanos = Nanos::from_millis(4);
+/// After a reply has ended before its output limit, the ring is polled fast for this long.
+const ALERT_SPAN: Nanos = Nanos::from_secs(60);
 /// A loop is busy if its tokens lie closer together than this. Looking at the ring then costs less than
 /// reading would.
 pub const BUSY_SPACING: Nanos = Nanos::from_micros(200);
@@ -68,15 +71,39 @@ pub struct LazyReads {
     suspicions: u32,
     /// The outcome of the first trial that had one.
     server: AckNeed,
+    /// The mean gap of the stream that was last left unread.
+    pub(super) gap: Nanos,
+    /// The ring is polled fast until this instant.
+    alert_until: Instant,
 }
 
 impl LazyReads {
     pub fn new(busy_spacing: Nanos) -> Self {
-        Self { busy_spacing, lazy_sockets: 0, trials: 0, suspicions: 0, server: AckNeed::Unknown }
+        let (lazy_sockets, trials, suspicions, server, gap, alert_until) = Default::default();
+        Self { busy_spacing, lazy_sockets, trials, suspicions, server, gap, alert_until }
     }
 
     pub fn has_lazy_sockets(&self) -> bool {
         self.lazy_sockets > 0
+    }
+
+    /// The longest that the loop may go without a look at the ring.
+    ///
+    /// A reply's last event before its limit wakes the loop by itself. So only a reply that ends early
+    /// waits for the next look, and while none does, looking a few times in each gap is enough.
+    pub fn ring_poll(&self, now: Instant) -> Nanos {
+        if !self.has_lazy_sockets() {
+            Nanos::MAX
+        } else if now < self.alert_until || self.server == AckNeed::Unknown {
+            FAST_RING_POLL
+        } else {
+            (self.gap / 4).clamp(FAST_RING_POLL, SLOW_RING_POLL)
+        }
+    }
+
+    /// Notes that the reply on a lazy socket has ended before its output limit.
+    pub fn handle_early_end(&mut self, now: Instant) {
+        self.alert_until = now + ALERT_SPAN;
     }
 
     /// Sets whether one socket is lazy, and counts it.

@@ -16,7 +16,7 @@ mod reader;
 mod reassembly;
 
 pub use self::clock::ClockPair;
-pub use self::lazy_reads::{BUSY_SPACING, RING_POLL};
+pub use self::lazy_reads::BUSY_SPACING;
 pub use self::reader::{ReceiveQueue, SocketReader};
 use crate::record::Nanos;
 

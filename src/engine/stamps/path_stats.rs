@@ -19,6 +19,8 @@ pub struct PathStats {
     pub counts: Network,
     /// TCP's latest state, whose counts cover the whole connection.
     state: Option<TcpState>,
+    /// When that state was read.
+    pub state_at: Instant,
     /// The latest instant at which TCP's count of out-of-order segments was found to have risen.
     gap_seen_at: Option<Instant>,
     /// When a late read was made, and how many segments it is known to have held.
@@ -29,6 +31,7 @@ impl PathStats {
     /// Adds the changes in TCP's counts to those of the current request.
     pub fn handle_state(&mut self, state: Option<TcpState>, now: Instant) {
         let Some(state) = state else { return };
+        self.state_at = now;
         let before = self.state.replace(state).unwrap_or_default();
         let Network { round_trip, resent, out_of_order, .. } = &mut self.counts;
         *round_trip = state.round_trip;

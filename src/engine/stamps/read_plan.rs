@@ -71,6 +71,7 @@ impl<H: Host> SocketReader<H> {
             let trial = AckNeed::on_trial(self.host.tcp_state(socket).as_ref());
             self.lazy_reads.set_need(&mut queue.ack_need, trial);
         }
+        self.lazy_reads.gap = pace.mean_gap;
         let (batch, patience) = (self.lazy_reads.batch(), pace.patience());
         let overdue_at = queue.floor + patience;
         Expectation { len: pace.latest_len, segments: batch.min(most), patience, overdue_at }

@@ -56,6 +56,8 @@ pub struct Reassembler {
     taken: u64,
     /// The unread bytes that were captured, in the stream's order and without overlaps.
     spans: VecDeque<Span>,
+    /// The end of the last span so far. Looking that up in `spans` would miss the CPU's cache.
+    captured_until: u64,
     has_duplicates: bool,
     /// How many segments with data the ring has captured.
     captured: u32,
@@ -92,10 +94,12 @@ impl Reassembler {
             return;
         }
         let span = Span { start, end, first: at, last: at };
-        match self.spans.back() {
-            Some(last) if start < last.end => self.insert_out_of_order(span),
-            _ => self.spans.push_back(span),
+        if start < self.captured_until {
+            self.insert_out_of_order(span);
+        } else {
+            self.spans.push_back(span);
         }
+        self.captured_until = self.captured_until.max(end);
     }
 
     /// Whether any captured bytes are still unread.

@@ -6,6 +6,7 @@
 mod ending;
 mod line;
 mod note;
+mod own_layout;
 mod read;
 mod shard_flaw;
 mod shards;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use memchr::{memchr_iter, memmem, memrchr};
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
@@ -11,6 +12,7 @@ use serde_json::Value;
 use super::ending::RunEnd;
 use super::line::RecordLine;
 use super::note::ReadNote;
+use super::own_layout;
 use crate::metrics::facts::{Facts, mask_facts};
 use crate::metrics::header_values::clean_value;
 use crate::metrics::metric::Metric;
@@ -54,7 +56,7 @@ pub struct RecordReader {
 /// Parses a file's lines, and keeps the line number for error messages.
 struct Lines {
     path: PathBuf,
-    text: BufReader<Box<dyn Read>>,
+    text: BufReader<Box<dyn Read + Send>>,
     number: u64,
     bytes: Vec<u8>,
     /// Whether the last line was cut off, as when the run was killed.
@@ -102,10 +104,7 @@ impl RecordReader {
         let mut described = first.run.take();
         let is_described = described.is_some();
         if !is_described && path.is_file() {
-            let mut search = Lines::open(path)?;
-            while let Some(line) = search.next_line()?.filter(|_| described.is_none()) {
-                described = line.run;
-            }
+            described = Lines::open(path)?.find_run()?;
         }
         let notes = described.as_deref().map_or(vec![ReadNote::UnknownSettings], not_recorded);
         let notes = notes.into_iter().map(Note::from).collect();
@@ -267,9 +266,37 @@ impl Lines {
     }
 
     fn next_line(&mut self) -> Result<Option<RecordLine>, ReadError> {
-        if !self.advance()? {
-            return Ok(None);
+        let buffered = self.text.fill_buf().map_err(unreadable(&self.path))?;
+        if let Some((line, len)) = own_layout::parse_line(buffered) {
+            self.text.consume(len);
+            self.number += 1;
+            return Ok(Some(line));
         }
+        if self.advance()? { self.parse_any_layout() } else { Ok(None) }
+    }
+
+    /// Finds the line that describes the run. Only lines that may have its key are parsed.
+    fn find_run(&mut self) -> Result<Option<Box<Facts>>, ReadError> {
+        let key = memmem::Finder::new(br#""run""#);
+        loop {
+            let buffered = self.text.fill_buf().map_err(unreadable(&self.path))?;
+            let without_key = &buffered[..key.find(buffered).unwrap_or(buffered.len())];
+            let whole_lines = memrchr(b'\n', without_key).map_or(0, |end| end + 1);
+            self.number += memchr_iter(b'\n', without_key).count() as u64;
+            self.text.consume(whole_lines);
+            if !self.advance()? {
+                return Ok(None);
+            }
+            if key.find(&self.bytes).is_some()
+                && let Some(run) = self.parse_any_layout()?.and_then(|line| line.run)
+            {
+                return Ok(Some(run));
+            }
+        }
+    }
+
+    /// Parses the line in `bytes`. Returns `None` if it was cut off.
+    fn parse_any_layout(&mut self) -> Result<Option<RecordLine>, ReadError> {
         // Checking the whole line for UTF-8 at once is much faster than checking each of its keys.
         let text = str::from_utf8(&self.bytes).map_err(serde::de::Error::custom);
         let error = match text.and_then(serde_json::from_str::<RecordLine>) {

@@ -173,7 +173,8 @@ impl Gaps {
             let (slack, mut nth) =
                 (if continues_flush && is_in_flush { Nanos::ZERO } else { slack }, 1);
             while nth <= inner {
-                let alike = nth.div_ceil(4).min(inner + 1 - nth);
+                let left = inner + 1 - nth;
+                let alike = if slack == Nanos::ZERO { left } else { nth.div_ceil(4).min(left) };
                 self.bounds.record(Nanos::ZERO, slack / nth, alike);
                 nth += alike;
             }

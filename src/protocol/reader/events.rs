@@ -71,6 +71,8 @@ pub struct EventReader {
     /// Whether [`Reply::answer_times`] is filled in. Only the general path does that.
     pub times_answer: bool,
     token_events: u64,
+    /// How many of those took the general path.
+    pub parsed_token_events: u64,
     /// The request's output limit for each choice, or zero if it has none.
     expected: Tokens,
 }
@@ -98,6 +100,7 @@ impl EventReader {
             learns_patterns: true,
             times_answer: false,
             token_events: 0,
+            parsed_token_events: 0,
             expected,
         }
     }
@@ -276,18 +279,27 @@ impl EventReader {
     pub fn handle_item(&mut self, item: Item<'_>, stamp: Stamp) -> Result<(), Failure> {
         if let Item::Event { name, data } = item
             && name != b"error"
-            && !self.ended
-            && let Some(Match { channel, text, count }) = self.pattern.find(data)
+            && self.try_fast_path(data, stamp)?
         {
-            self.first.add_plain_text(channel, text, count, stamp.at);
-            self.count_event()?;
-            self.first.add_token_event(stamp, count, self.expected);
-            if count.is_some() {
-                (self.first.output_count, self.reply.usage.output) = (count, count);
-            }
             return Ok(());
         }
         self.handle_any_item(item, stamp)
+    }
+
+    /// Handles an event's `data` if it matches the learned pattern, and returns whether it did.
+    #[inline]
+    pub fn try_fast_path(&mut self, data: &[u8], stamp: Stamp) -> Result<bool, Failure> {
+        let Some(Match { channel, text, count }) = self.pattern.find(data).filter(|_| !self.ended)
+        else {
+            return Ok(false);
+        };
+        self.first.add_plain_text(channel, text, count, stamp.at);
+        self.count_event()?;
+        self.first.add_token_event(stamp, count, self.expected);
+        if count.is_some() {
+            (self.first.output_count, self.reply.usage.output) = (count, count);
+        }
+        Ok(true)
     }
 
     /// Handles one item by the general path, which parses its JSON.
@@ -415,6 +427,7 @@ impl EventReader {
         self.add_timings(delta, kind == EventKind::Token);
         if kind != EventKind::Other {
             self.count_event()?;
+            self.parsed_token_events += 1;
             self.mark_exact(stamp.at, || false);
             self.latest = choice;
             self.has_tokens |= kind == EventKind::Token;

@@ -31,7 +31,7 @@ enum Hole {
     Count(u64),
 }
 
-/// A token event with its changing values cut out.
+/// A token event with its changing values cut out. No event with a line break matches it.
 #[derive(Debug, Default)]
 pub struct Pattern {
     /// The bytes that do not change.
@@ -60,6 +60,7 @@ impl Pattern {
         if (self.misses <= EAGER_LEARNING || self.misses.is_power_of_two())
             && let Some(fragment) = delta.only_fragment()
             && !matches!(fragment.channel, Channel::Call(part, _) if part != CallPart::Arguments)
+            && memchr::memchr2(b'\n', b'\r', data.as_bytes()).is_none()
             && let Some(first_byte) = fragment.escaped.as_bytes().first()
             && let Some(text_at) = data.as_bytes().element_offset(first_byte)
             && let Some(holes) =

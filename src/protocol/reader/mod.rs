@@ -172,6 +172,12 @@ impl ReplyReader {
         self
     }
 
+    /// How many token events were parsed as JSON, and so did not take the fast path.
+    #[cfg(feature = "unstable")]
+    pub fn parsed_token_events(&self) -> u64 {
+        self.body.events.parsed_token_events
+    }
+
     /// Reads more bytes of the reply. Several calls may share one arrival.
     pub fn handle_bytes(&mut self, bytes: &[u8], arrival: Arrival) {
         if self.is_broken || bytes.is_empty() {
@@ -328,6 +334,12 @@ impl BodyReader {
     fn handle(&mut self, mut piece: &[u8], arrival: Arrival) -> Result<(), Failure> {
         self.latest = arrival.stamp;
         if !matches!(self.content, Content::Stream) && !self.handle_other(&mut piece, arrival)? {
+            return Ok(());
+        }
+        // Most servers send each event as a chunk of its own.
+        if let Some(data) = self.sse.presumed_event(piece)
+            && self.events.try_fast_path(data, arrival.stamp)?
+        {
             return Ok(());
         }
         while let Some(item) =

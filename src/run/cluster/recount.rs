@@ -2,16 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::{panic, thread};
+
+use crossbeam_channel::Sender;
 
 use crate::metrics::{
     Aggregator, AggregatorInputs, Facts, Modalities, Observer, PcmFormat, ReadError, RecordReader,
-    RunResult, Stop, Summary,
+    RequestFigures, RunResult, Stop, Summary,
 };
 use crate::net::Secrets;
 use crate::record::{Instant, LoopStats, Nanos, Note, Origin, Record};
 
 /// No machine has been up for longer, so a later reading of its clock is damage.
 const LONGEST_UPTIME: Nanos = Nanos::from_secs(100 * 366 * 24 * 3600);
+/// A second thread reads the files, and hands the records over in batches, because waking a thread costs
+/// more than counting a record. A batch ends at this many records, or else at this many bursts.
+const BATCH_RECORDS: usize = 1024;
+const BATCH_BURSTS: usize = 65_536;
+const BATCHES_AHEAD: usize = 2;
 
 /// Aggregates the record files of one run. Their records are taken in the order in which the requests ended.
 pub fn count_records(
@@ -35,30 +43,14 @@ pub fn count_records(
     };
     let mut aggregator = Aggregator::new(setting, origin.instant);
     observer.handle_start(origin, &facts);
-    let mut heads =
-        readers.iter_mut().map(RecordReader::next_request).collect::<Result<Vec<_>, _>>()?;
-    let ends = heads.iter().zip(0..).filter_map(|(head, nth)| Some((head.as_ref()?.0.end, nth)));
-    let mut order: BinaryHeap<_> = ends.map(Reverse).collect();
-    let (mut stats_of_lines, mut stats_of_loops, mut audited) =
-        (LoopStats::default(), LoopStats::default(), 0);
-    while let Some(Reverse((_, nth))) = order.pop() {
-        let next = readers[nth].next_request()?;
-        // Each audit is merged as it comes, since its histograms are large and ranks can be many.
-        let ending = readers[nth].ending.as_mut().filter(|_| next.is_none());
-        if let Some(audit) = ending.and_then(|ending| ending.audit.take()) {
-            (stats_of_loops, audited) = (stats_of_loops.merged(audit), audited + 1);
+    let stats = thread::scope(|scope| {
+        let (sender, batches) = crossbeam_channel::bounded(BATCHES_AHEAD);
+        let reading = scope.spawn(|| read_in_order(&mut readers, origin, sender));
+        for (record, figures) in batches.into_iter().flatten() {
+            aggregator.add_measured(record, figures, observer);
         }
-        order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
-        let Some((mut record, figures)) = std::mem::replace(&mut heads[nth], next) else {
-            continue;
-        };
-        count_sending(&record, &mut stats_of_lines);
-        shift(&mut record, origin.instant.0);
-        aggregator.add_measured(record, figures, observer);
-    }
-    // The records tell less than the loops' own statistics, but a process that was killed has left
-    // only its records.
-    let stats = if audited == readers.len() { stats_of_loops } else { stats_of_lines };
+        reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })?;
     let summary = aggregator.conclude(&stats);
 
     let stop = stop(&readers, &facts, &summary);
@@ -80,6 +72,44 @@ pub fn count_records(
         result.add_telemetry(&telemetry);
     }
     Ok(result)
+}
+
+/// Sends the requests of all files in the order of their ends, and returns the statistics of their loops.
+fn read_in_order(
+    readers: &mut [RecordReader],
+    origin: Origin,
+    batches: Sender<Vec<(Record, RequestFigures)>>,
+) -> Result<LoopStats, ReadError> {
+    let mut heads =
+        readers.iter_mut().map(RecordReader::next_request).collect::<Result<Vec<_>, _>>()?;
+    let ends = heads.iter().zip(0..).filter_map(|(head, nth)| Some((head.as_ref()?.0.end, nth)));
+    let mut order: BinaryHeap<_> = ends.map(Reverse).collect();
+    let (mut stats_of_lines, mut stats_of_loops, mut audited) =
+        (LoopStats::default(), LoopStats::default(), 0);
+    let (mut batch, mut bursts) = (Vec::with_capacity(BATCH_RECORDS), 0);
+    while let Some(Reverse((_, nth))) = order.pop() {
+        let next = readers[nth].next_request()?;
+        // Each audit is merged as it comes, since its histograms are large and ranks can be many.
+        let ending = readers[nth].ending.as_mut().filter(|_| next.is_none());
+        if let Some(audit) = ending.and_then(|ending| ending.audit.take()) {
+            (stats_of_loops, audited) = (stats_of_loops.merged(audit), audited + 1);
+        }
+        order.extend(next.as_ref().map(|(record, _)| Reverse((record.end, nth))));
+        if let Some((record, _)) = &mut heads[nth] {
+            count_sending(record, &mut stats_of_lines);
+            shift(record, origin.instant.0);
+            bursts += record.reply.bursts.len();
+        }
+        batch.extend(std::mem::replace(&mut heads[nth], next));
+        if batch.len() >= BATCH_RECORDS || bursts >= BATCH_BURSTS || order.is_empty() {
+            // The receiver takes every batch.
+            let _ = batches.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_RECORDS)));
+            bursts = 0;
+        }
+    }
+    // The records tell less than the loops' own statistics, but a process that was killed has left
+    // only its records.
+    Ok(if audited == readers.len() { stats_of_loops } else { stats_of_lines })
 }
 
 /// Adds what one record shows about its event loop.

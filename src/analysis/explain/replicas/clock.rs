@@ -12,6 +12,8 @@ pub const HOLE: f64 = 3.0;
 const MAX_GAPS: usize = 32;
 /// The steps at one end of a clock are judged by this many ticks.
 const END_TICKS: usize = 5;
+/// A search looks first at this many ticks at the end of a clock.
+const RECENT_TICKS: usize = 32;
 /// One in this many offsets is ignored as an outlier, since a busy machine delays some events.
 const OUTLIER_DIVISOR: usize = 6;
 /// A steady offset counts this many times less than a changing one, since a writer causes steady offsets.
@@ -57,9 +59,16 @@ impl Clock {
         self.ticks.last().copied().unwrap_or_default()
     }
 
+    /// Counts the ticks before `at`. Linking nearly always asks about the end of a long clock.
+    fn ticks_before(&self, at: Nanos) -> usize {
+        let recent = self.ticks.len().saturating_sub(RECENT_TICKS);
+        let start = if self.ticks.get(recent).is_some_and(|tick| *tick < at) { recent } else { 0 };
+        start + self.ticks[start..].partition_point(|tick| *tick < at)
+    }
+
     /// Returns the ticks that come while `other` runs, or within `margin` of that.
     pub fn during(&self, other: &Self, margin: Nanos) -> &[Nanos] {
-        let ticks = &self.ticks[self.ticks.partition_point(|at| *at < other.first() - margin)..];
+        let ticks = &self.ticks[self.ticks_before(other.first() - margin)..];
         &ticks[..ticks.partition_point(|at| *at <= other.last() + margin)]
     }
 
@@ -72,8 +81,8 @@ impl Clock {
         let kept = pairs - pairs / OUTLIER_DIVISOR;
         offsets.select_nth_unstable_by(kept - 1, f64::total_cmp);
         let mut wobble = Nanos::from_secs_f64(offsets[..kept].iter().sum::<f64>() / kept as f64);
-        if let Some((a, b)) = usual_gap(own).zip(usual_gap(others))
-            && pairs >= MIN_PAIRS
+        if pairs >= MIN_PAIRS
+            && let Some((a, b)) = usual_gap(own).zip(usual_gap(others))
             && a.max(b) > a.min(b).times(MAX_PACE_RATIO)
         {
             wobble = wobble.max(a.min(b) / 4);
@@ -85,8 +94,9 @@ impl Clock {
     /// The later ticks are preferred because a writer usually serves the next new stream right after them.
     pub fn absorb(&mut self, later: &Self) {
         let gap = usual_gap(&later.ticks).unwrap_or_default();
-        let before = |at: Nanos| self.ticks.partition_point(|tick| *tick < at);
-        let mut ticks = Vec::from_iter(later.ticks.first().copied());
+        let before = |at: Nanos| self.ticks_before(at);
+        let mut ticks = Vec::with_capacity(later.ticks.len());
+        ticks.extend(later.ticks.first());
         for &[from, to] in later.ticks.array_windows() {
             if to - from > gap.times(HOLE) {
                 let within = before(from + gap / 2)..before(to - gap / 2);
