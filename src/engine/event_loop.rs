@@ -12,7 +12,7 @@ use super::{LoopConfig, Phase};
 use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 
-/// How long sending, connecting or deferred work may keep the loop from reading.
+/// How long sending, connecting, lazy reads or deferred work may keep the loop from polling.
 const TIME_SLICE: Nanos = Nanos::from_micros(100);
 /// The most spare sockets that may be connecting at once, so that the server's accept queue does
 /// not overflow.
@@ -125,7 +125,7 @@ impl<H: Host> Engine<H> {
             poller.wait(pool, now + IDLE_POLL)?;
             poller.events.iter().for_each(|&event| pool.handle_event(event, poller.quiet_at));
             pool.read_backlog();
-            while pool.read_postponed(true) || pool.do_deferred_work() {}
+            while pool.do_deferred_work() {}
             pool.handle_timeouts(poller.scanned_at);
         }
     }
@@ -179,7 +179,13 @@ impl<H: Host> Engine<H> {
                 pool.handle_event(event, poller.quiet_at);
                 dispatch.refill(pool, sends_until);
             }
-            read_unannounced(pool, |pool| dispatch.refill(pool, sends_until));
+            // Many lazy sockets can be due at once. The next poll may find replies that have ended.
+            pool.reader.find_due_reads();
+            for_time_slice(pool, |pool| {
+                let has_read = pool.read_due();
+                dispatch.refill(pool, sends_until);
+                has_read
+            });
             pool.read_backlog();
             pool.handle_timeouts(poller.scanned_at);
             dispatch.emit_records(pool);
@@ -209,24 +215,6 @@ impl<H: Host> Engine<H> {
             });
             deadline = if lacks_spares { began } else { dispatch.deadline(pool) };
         }
-    }
-}
-
-/// Reads the lazy sockets that are due and the postponed ones, and calls `refill` after each. While replies
-/// are ending, it stops after one [`TIME_SLICE`], so that the next poll finds further ends soon.
-#[inline]
-fn read_unannounced<H: Host>(pool: &mut Pool<H>, mut refill: impl FnMut(&mut Pool<H>)) {
-    let (mut due, until) = (pool.reader.find_due_reads(), pool.reader.now + TIME_SLICE);
-    loop {
-        let now = pool.reader.now;
-        let has_time = now < until || !pool.reader.poll_pacer.is_refilling(now);
-        if has_time && due > 0 {
-            due -= 1;
-            pool.read_due();
-        } else if !pool.read_postponed(has_time) {
-            return;
-        }
-        refill(pool);
     }
 }
 

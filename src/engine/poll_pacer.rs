@@ -105,12 +105,6 @@ impl PollPacer {
         self.may_sleep_from = from + NO_SLEEP_AFTER_END;
     }
 
-    /// Whether a request has just ended, so that more ends may follow.
-    #[inline]
-    pub fn is_refilling(&self, now: Instant) -> bool {
-        now < self.may_sleep_from
-    }
-
     /// Whether the loop may let events accumulate for one [`BATCH_SLEEP`].
     #[inline]
     pub fn may_sleep(&self, now: Instant) -> bool {
@@ -118,6 +112,6 @@ impl PollPacer {
             && self.is_slow
             && self.steady >= MIN_STREAMS_TO_SLEEP
             && self.are_events_dense
-            && !self.is_refilling(now)
+            && now >= self.may_sleep_from
     }
 }

@@ -1,6 +1,8 @@
 //! Replies recorded from real servers must give what an independent parser read from them, which
 //! is stored in `tests/captures/expected.json`.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use tokenwire::unstable::{Arrival, Dialect, ReplyReader, Stage, Tokens};
 
@@ -67,16 +69,27 @@ fn every_capture_reads_as_expected_however_it_is_split() {
     }
 }
 
-/// Prints each server's share with `--nocapture`.
+/// With `--nocapture`, this prints the shares that `docs/performance.md` gives.
 #[test]
-fn most_token_events_of_real_servers_take_the_fast_path() {
+fn a_real_servers_token_events_take_the_fast_path_unless_they_hold_timings_or_no_text() {
     let expected = std::fs::read(format!("{FOLDER}/expected.json")).unwrap();
+    let mut servers = BTreeMap::<String, [u64; 3]>::new();
     for name in serde_json::from_slice::<Map<String, Value>>(&expected).unwrap().keys() {
         let bytes = std::fs::read(format!("{FOLDER}/{name}.http")).unwrap();
         let mut reader = ReplyReader::new(Dialect::named(backend_of(name)).unwrap(), Tokens(8));
         reader.handle_bytes(&bytes, Arrival::default());
         let parsed = reader.parsed_token_events();
         let events = reader.conclude(None).0.token_events();
-        println!("{name}: {parsed} of {events} token events were parsed");
+        // The first event is learned. The last may hold the finish reason, and `created` may tick.
+        let empty = EMPTY_TOKEN_EVENTS.iter().find(|(case, _)| case == name).map_or(0, |it| it.1);
+        let has_timings = name.ends_with("timings_per_token");
+        assert!(parsed <= 3 + empty || has_timings, "{name}: {parsed} of {events} were parsed");
+        let [replies, fast, all] =
+            servers.entry(name.split('/').next().unwrap().into()).or_default();
+        (*replies, *fast, *all) =
+            (*replies + events.min(1), *fast + events - parsed, *all + events);
+    }
+    for (server, [replies, fast, all]) in servers {
+        println!("{server}: {fast} of {all} token events in {replies} replies");
     }
 }

@@ -53,7 +53,7 @@ pub struct Job {
 
 /// A request that has ended for good.
 pub struct Finished {
-    pub record: Record,
+    pub record: Box<Record>,
     /// When the request's slot may be used again.
     pub freed_at: Instant,
 }
@@ -62,18 +62,20 @@ pub struct Finished {
 pub enum Disposition {
     Done(Finished),
     /// Send it now, on a new connection.
-    SendNow(Job),
+    SendNow(Box<Job>),
     /// Retry it at this instant.
-    SendAt(Job, Instant),
+    SendAt(Box<Job>, Instant),
 }
 
 impl Job {
-    pub fn new(request: Request, sending: Sending, config: &LoopConfig, now: Instant) -> Self {
-        let reply =
-            ReplyReader::with_limits(config.dialect, request.asked.output, config.policy.limits);
-        let reply = reply.expecting(request.choices).timing_answer(config.times_answer);
-        Self {
-            reply: reply.keeping_header(config.group_header.clone()),
+    /// A job and its record are boxed, because each is large and changes hands many times.
+    pub fn new(request: Request, sending: Sending, config: &LoopConfig, now: Instant) -> Box<Self> {
+        let mut job = Box::new(Self {
+            reply: ReplyReader::with_limits(
+                config.dialect,
+                request.asked.output,
+                config.policy.limits,
+            ),
             active_at: now,
             cadence: Cadence::default(),
             written: 0,
@@ -84,7 +86,11 @@ impl Job {
             request,
             admitted: now,
             waiting_since: now,
-        }
+        });
+        job.reply.expect_choices(job.request.choices);
+        job.reply.time_answer(config.times_answer);
+        job.reply.keep_header(config.group_header.clone());
+        job
     }
 
     /// Splits the wait before the first write at `start` into socket wait and send lag. The
@@ -135,7 +141,7 @@ impl Job {
     /// why the reply is incomplete, and `open_at` is the last instant at which the connection is
     /// known to have been open.
     pub fn conclude(
-        self,
+        self: Box<Self>,
         cut: Option<Failure>,
         open_at: Instant,
         ClockPair { instant: now, wall }: ClockPair,
@@ -176,8 +182,12 @@ impl Job {
         }
         let mut sending = Sending { start: None, upload: None, setup: None, ..record.sending };
         sending.upload_lag = Nanos::ZERO;
-        let admitted = self.admitted;
-        let again = |sending, at| Self { admitted, ..Self::new(self.request, sending, config, at) };
+        let (admitted, request) = (self.admitted, self.request);
+        let again = |sending, at| {
+            let mut job = Self::new(request, sending, config, at);
+            job.admitted = admitted;
+            job
+        };
         if is_replay {
             log::debug!("{name} met a stale connection, and goes out again");
             sending.replays += 1;
@@ -192,7 +202,7 @@ impl Job {
 
     /// Ends the request without a further attempt, because the run is stopping or the request is
     /// cancelled.
-    pub fn give_up(self, why: Outcome, now: Instant) -> Finished {
+    pub fn give_up(self: Box<Self>, why: Outcome, now: Instant) -> Finished {
         let mut record = self.begin_record(now);
         (record.reply, record.outcome) = self.reply.give_up(why);
         record.end = if record.outcome.is_success() { self.active_at } else { now };
@@ -201,13 +211,22 @@ impl Job {
 
     /// Builds the record of an attempt that ends `now`. The caller adds the reply, its outcome and
     /// its end.
-    fn begin_record(&self, now: Instant) -> Record {
+    fn begin_record(&self, now: Instant) -> Box<Record> {
         let Self { request: Request { index, asked, tags, .. }, mut sending, network, .. } = *self;
         if sending.start.is_none() {
             sending.socket_wait += now - self.waiting_since;
         }
         let (session_id, group) = (self.request.session_id.clone(), self.reply.kept_header());
-        Record { index, asked, tags, session_id, group, sending, network, ..Record::default() }
+        Box::new(Record {
+            index,
+            asked,
+            tags,
+            session_id,
+            group,
+            sending,
+            network,
+            ..Record::default()
+        })
     }
 
     /// Whether the attempt met a stale connection and may be replayed. The signs are a close before
@@ -248,11 +267,12 @@ mod tests {
     }
 
     /// Returns a job that was written at time zero, and received `bytes` at `millis`.
-    fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Job {
+    fn job(may_be_stale: bool, bytes: &str, millis: u64) -> Box<Job> {
         let request = Request::default();
         let sending =
             Sending { start: Some(at(0)), upload: Some(Nanos::ZERO), ..Default::default() };
-        let mut job = Job { may_be_stale, ..Job::new(request, sending, &config(POLICY), at(0)) };
+        let mut job = Job::new(request, sending, &config(POLICY), at(0));
+        job.may_be_stale = may_be_stale;
         if !bytes.is_empty() {
             let stamp = Stamp { at: at(millis), slack: Nanos::ZERO };
             job.reply.handle_bytes(bytes.as_bytes(), Arrival { stamp, is_exact: true });
@@ -261,7 +281,7 @@ mod tests {
         job
     }
 
-    fn lose(job: Job, millis: u64, policy: &Policy) -> Disposition {
+    fn lose(job: Box<Job>, millis: u64, policy: &Policy) -> Disposition {
         let cut = Failure::new(FailureKind::Truncated, "closed");
         job.conclude(Some(cut), at(millis), pair(millis), &config(*policy))
     }

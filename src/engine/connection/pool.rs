@@ -3,9 +3,6 @@
 //! Every socket is polled, even an idle one. A request holds its socket until the reply's body
 //! ends. Reads have priority. Uploads, TLS handshakes and retries are deferred, and done a little
 //! at a time between polls.
-//!
-//! While many replies end together, the server waits for the requests that take their slots. The reads
-//! of the other replies are then *postponed*, which the kernel's stamps make harmless.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -55,8 +52,6 @@ pub struct Pool<H: Host> {
     pending: VecDeque<Token>,
     /// The sockets that need another read, although no further event will announce it.
     unread: VecDeque<Token>,
-    /// The sockets whose read is postponed, each with the latest time for that read.
-    postponed: VecDeque<(Token, Instant)>,
     /// The sockets that can take more of their request.
     uploads: VecDeque<Token>,
     /// The sockets whose upload has met a full send buffer. Finished uploads are removed lazily.
@@ -69,7 +64,7 @@ pub struct Pool<H: Host> {
     pub finished: VecDeque<Finished>,
     /// The requests that wait for a retry, by its time and their index. Each holds a slot but no
     /// socket.
-    retries: BTreeMap<(Instant, u64), Job>,
+    retries: BTreeMap<(Instant, u64), Box<Job>>,
     /// When to cancel the request on each socket, if that request is still there by then.
     cancellations: BTreeSet<(Instant, Token)>,
     reuse: ReuseDetector,
@@ -93,7 +88,6 @@ impl<H: Host> Pool<H> {
             idle: VecDeque::new(),
             pending: VecDeque::new(),
             unread: VecDeque::new(),
-            postponed: VecDeque::new(),
             uploads: VecDeque::new(),
             blocked: BTreeSet::new(),
             handshakes: VecDeque::new(),
@@ -160,8 +154,7 @@ impl<H: Host> Pool<H> {
     pub fn poll_deadline(&self) -> Instant {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
         let has_work = !self.finished.is_empty()
-            || self.reader.due_reads() > 0
-            || !self.postponed.is_empty()
+            || self.reader.has_due_reads()
             || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.retries.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
@@ -180,14 +173,14 @@ impl<H: Host> Pool<H> {
 
     /// Puts a request on an idle socket, or else on one that is still connecting, or else on a new
     /// one.
-    pub fn start(&mut self, job: Job) {
+    pub fn start(&mut self, job: Box<Job>) {
         match self.idle.pop_front().or_else(|| self.pending.pop_front()) {
             Some(token) => self.attach(token, job),
             None => self.dispose(Disposition::SendNow(job)),
         }
     }
 
-    fn start_at(&mut self, job: Job, at: Instant) {
+    fn start_at(&mut self, job: Box<Job>, at: Instant) {
         let displaced = self.retries.insert((at, job.request.index), job);
         debug_assert!(displaced.is_none(), "two requests share an index");
     }
@@ -201,8 +194,7 @@ impl<H: Host> Pool<H> {
         let queue = &mut connection.transport.queue;
         queue.peer_closed |= event.is_closed;
         let (has_backlog, needs_read) = (queue.has_backlog, event.is_readable || queue.peer_closed);
-        let was_unread = queue.is_lazy || queue.is_postponed;
-        if !has_backlog && !was_unread {
+        if !has_backlog && !queue.is_lazy {
             queue.empty_at = queue.empty_at.max(quiet_at);
         }
         if !connection.is_ready() {
@@ -218,38 +210,26 @@ impl<H: Host> Pool<H> {
             self.uploads.push_back(token);
         }
         // A socket with a backlog is already waiting in `unread`.
-        if !needs_read || has_backlog {
-            return;
-        }
-        match self.reader.postponement().filter(|_| !was_unread && connection.is_far_from_end()) {
-            Some(span) => {
-                connection.transport.queue.is_postponed = true;
-                self.postponed.push_back((token, quiet_at + span));
-            }
-            None => self.read(token),
+        if needs_read && !has_backlog {
+            self.read(token);
         }
     }
 
-    /// Makes the oldest postponed read, if it is overdue or the loop `has_time`. Returns whether it did.
-    pub fn read_postponed(&mut self, has_time: bool) -> bool {
-        let next = self.postponed.pop_front_if(|(_, latest)| has_time || *latest <= self.reader.now);
-        next.map(|(token, _)| self.catch_up(token)).is_some()
-    }
-
-    /// Reads the next lazy socket that the ring shows to be due.
-    pub fn read_due(&mut self) {
-        let Some(due) = self.reader.take_due_read() else { return };
+    /// Reads the next lazy socket that the ring shows to be due, and returns whether there was one.
+    #[inline]
+    pub fn read_due(&mut self) -> bool {
+        let Some(due) = self.reader.take_due_read() else { return false };
         if let Some(connection) = find(&mut self.entries, due.token) {
             let queue = &mut connection.transport.queue;
             queue.overdue_since = (due.is_overdue && queue.is_lazy).then_some(self.reader.now);
         }
         self.catch_up(due.token);
+        true
     }
 
-    /// Reads a socket that has been left unread, so that its request has all that has arrived.
+    /// Reads a socket if it is lazy, so that its request has all that has arrived.
     fn catch_up(&mut self, token: Token) {
-        let queue = find(&mut self.entries, token).map(|held| &held.transport.queue);
-        if queue.is_some_and(|queue| queue.is_lazy || queue.is_postponed) {
+        if find(&mut self.entries, token).is_some_and(|held| held.transport.queue.is_lazy) {
             self.read(token);
         }
     }
@@ -328,7 +308,7 @@ impl<H: Host> Pool<H> {
                 && matches!(job.reply.stage(), Stage::Waiting | Stage::Generating)
         };
         let held =
-            find(&mut self.entries, token).filter(|it| it.job.as_ref().is_some_and(is_meant));
+            find(&mut self.entries, token).filter(|it| it.job.as_deref().is_some_and(is_meant));
         let Some(job) = held.and_then(|held| held.take_job(&mut self.reader)) else { return };
         self.close(token, None);
         self.finished.push_back(job.give_up(Outcome::Cancelled, self.reader.refresh_clock()));
@@ -349,7 +329,7 @@ impl<H: Host> Pool<H> {
     }
 
     /// Gives a request to a socket, and starts writing if the socket is ready.
-    fn attach(&mut self, token: Token, job: Job) {
+    fn attach(&mut self, token: Token, job: Box<Job>) {
         let Some(connection) = find(&mut self.entries, token) else {
             return self.dispose(Disposition::SendNow(job));
         };
@@ -385,7 +365,7 @@ impl<H: Host> Pool<H> {
     fn write(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
         let action = connection.write(&mut self.reader);
-        if let Some(at) = connection.job.as_ref().and_then(Job::cancel_at) {
+        if let Some(at) = connection.job.as_deref().and_then(Job::cancel_at) {
             self.cancellations.insert((at, token));
         }
         if matches!(action, NextAction::Wait) && connection.is_uploading() {
@@ -398,7 +378,6 @@ impl<H: Host> Pool<H> {
     #[inline]
     fn read(&mut self, token: Token) {
         let Some(connection) = find(&mut self.entries, token) else { return };
-        connection.transport.queue.is_postponed = false;
         let had_peeked = connection.transport.queue.peeked > 0;
         let action = connection.read(&mut self.reader);
         if !had_peeked && connection.transport.queue.peeked > 0 {
@@ -408,8 +387,9 @@ impl<H: Host> Pool<H> {
         if matches!(action, NextAction::WaitForToken) {
             return;
         }
-        let is_measured_token = |job: &Job| job.reply.has_tokens() && !is_warm_up(job.request.index);
-        self.saw_token |= connection.job.as_ref().is_some_and(is_measured_token);
+        let is_measured_token =
+            |job: &Job| job.reply.has_tokens() && !is_warm_up(job.request.index);
+        self.saw_token |= connection.job.as_deref().is_some_and(is_measured_token);
         if matches!(action, NextAction::Wait | NextAction::ReadAgain) {
             self.next_sweep = self.next_sweep.min(connection.deadline(&self.config));
         }
@@ -511,7 +491,7 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    fn conclude(&self, job: Job, cut: Option<Failure>, open_at: Instant) -> Disposition {
+    fn conclude(&self, job: Box<Job>, cut: Option<Failure>, open_at: Instant) -> Disposition {
         let now = ClockPair { instant: self.reader.now, wall: self.reader.host.wall_time() };
         job.conclude(cut, open_at, now, &self.config)
     }

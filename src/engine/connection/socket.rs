@@ -47,7 +47,7 @@ pub enum NextAction {
 
 pub struct Connection<H: Host> {
     pub transport: Transport<H>,
-    pub job: Option<Job>,
+    pub job: Option<Box<Job>>,
     state: State,
     /// The decoder of the proxy's answer to CONNECT, while that answer is awaited.
     proxy_answer: Option<Box<response::Decoder>>,
@@ -90,7 +90,7 @@ impl<H: Host> Connection<H> {
     }
 
     /// Removes the request from the connection, and gives it the network's counts for its attempt.
-    pub fn take_job(&mut self, reader: &mut SocketReader<H>) -> Option<Job> {
+    pub fn take_job(&mut self, reader: &mut SocketReader<H>) -> Option<Box<Job>> {
         let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
         reader.poll_pacer.handle_end(job.cadence);
         // The read that ended the reply may have asked TCP already.
@@ -108,14 +108,6 @@ impl<H: Host> Connection<H> {
 
     pub fn is_uploading(&self) -> bool {
         self.write_error.is_none() && self.job.as_ref().is_some_and(|j| j.sending.upload.is_none())
-    }
-
-    /// Whether the next bytes are unlikely to end the request, and so to free its slot.
-    #[inline]
-    pub fn is_far_from_end(&self) -> bool {
-        let is_open = |job: &Job| matches!(job.reply.stage(), Stage::Waiting | Stage::Generating);
-        self.job.as_ref().is_some_and(|job| is_open(job) && job.reply.events_left() > 1)
-            && !self.transport.queue.peer_closed
     }
 
     pub fn deadline(&self, config: &LoopConfig) -> Instant {

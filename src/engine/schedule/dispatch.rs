@@ -86,7 +86,7 @@ impl<'a> Dispatch<'a> {
         let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff);
         release.into_iter().for_each(|release| self.release_slot(release));
         // The receiver outlives the phase.
-        let _ = self.records.send(record);
+        let _ = self.records.send(*record);
         self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
     }
 

@@ -31,7 +31,6 @@ use crate::sys::Host;
 const BUFFER_BYTES: usize = 128 * 1024;
 /// The most bytes that peeking leaves in a socket.
 const PEEK_BYTES: usize = 4 * 1024;
-const MAX_POSTPONEMENT: Nanos = Nanos::from_millis(10);
 
 /// What is known about one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,8 +52,6 @@ pub struct ReceiveQueue {
     pub flow: Option<FlowId>,
     /// The socket does not wake the poll, so a poll without its event does not prove it empty.
     pub is_lazy: bool,
-    /// The socket has had an event, but its read waits for those of replies that are ending.
-    pub is_postponed: bool,
     /// When the loop began to read this lazy socket because its next token was overdue.
     pub overdue_since: Option<Instant>,
     pub pace: Option<Pace>,
@@ -160,19 +157,18 @@ impl<H: Host> SocketReader<H> {
         }
     }
 
-    /// Looks at the ring for lazy sockets that need a read, and returns how many do.
+    /// Looks at the ring for lazy sockets that need a read.
     #[inline]
-    pub fn find_due_reads(&mut self) -> usize {
+    pub fn find_due_reads(&mut self) {
         if self.lazy_reads.has_lazy_sockets() {
             self.drain_ring();
             self.flows.iter_mut().for_each(FlowTable::find_overdue);
         }
-        self.due_reads()
     }
 
     #[inline]
-    pub fn due_reads(&self) -> usize {
-        self.flows.as_ref().map_or(0, |flows| flows.due.len())
+    pub fn has_due_reads(&self) -> bool {
+        self.flows.as_ref().is_some_and(|flows| !flows.due.is_empty())
     }
 
     pub fn take_due_read(&mut self) -> Option<DueRead> {
@@ -187,14 +183,6 @@ impl<H: Host> SocketReader<H> {
             None if self.wants_stamps => FAST_POLL.max(self.token_gap / 4),
             None => FAST_POLL,
         }
-    }
-
-    /// How long a read may wait for the replies that are ending, or `None` if it would then lose its stamp.
-    /// A third of the gap between tokens leaves time to read the socket before its next token comes.
-    #[inline]
-    pub fn postponement(&self) -> Option<Nanos> {
-        let may_wait = self.wants_stamps && self.poll_pacer.is_refilling(self.now);
-        may_wait.then(|| MAX_POSTPONEMENT.min(self.token_gap / 3))
     }
 
     /// Whether there is a packet ring that has seen none of the connections made so far.

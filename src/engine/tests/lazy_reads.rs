@@ -4,7 +4,7 @@ use super::bench::{Bench, Ran, ms, unpaced};
 use super::script::Step::{self, Done, Token, Wait};
 use super::script::{END, HEAD, Peer, chunk, send};
 use super::world::Incident;
-use crate::record::{FailureKind, Nanos};
+use crate::record::{FailureKind, Lengths, Nanos, Tokens};
 use crate::workload::Request;
 
 const STREAMS: usize = 64;
@@ -46,16 +46,31 @@ fn a_quiet_loop_reads_every_token_at_once() {
 }
 
 #[test]
-fn an_early_end_is_noticed_within_two_milliseconds_or_else_one_and_a_half_gaps() {
+fn an_early_end_is_noticed_at_the_next_look_at_the_ring_or_after_one_and_a_half_gaps() {
     // This end is as long as a token's segment.
     let in_one_segment = format!("{}{:x<20}\r\n\r\n", chunk("[DONE]"), "0;");
-    for (ending, bound) in [(vec![Done, send(END)], 2), (vec![Wait(10), send(&in_one_segment)], 17)]
+    for (ending, silence) in
+        [(vec![Done, send(END)], 0), (vec![Wait(10), send(&in_one_segment)], 15)]
     {
-        let ran = busy(&ending).run(unpaced(2 * STREAMS as u64));
-        let longest =
-            ran.assert_ok(2 * STREAMS).each(|it| it.sending.send_lag).into_iter().max().unwrap();
-        assert!(longest <= ms(bound) && longest > ms(bound / 3), "{longest}");
+        let ran = busy(&ending).run(unpaced(3 * STREAMS as u64));
+        let lags = ran.assert_ok(3 * STREAMS).each(|it| it.sending.send_lag);
+        // The ring is polled faster once the first replies have ended early.
+        for (lags, bound) in lags.chunks(STREAMS).skip(1).zip([silence + 3, silence + 2]) {
+            let longest = *lags.iter().max().unwrap();
+            assert!(longest <= ms(bound) && longest > ms(silence) / 3, "{longest}");
+        }
     }
+}
+
+#[test]
+fn the_loop_wakes_less_often_while_replies_run_to_their_limit() {
+    let polls = |limit: usize| {
+        let asked = Lengths { output: Tokens::of(limit), ..Lengths::default() };
+        let requests = unpaced(4 * STREAMS as u64).map(move |it| Request { asked, ..it });
+        complete().run(requests).polls
+    };
+    let (exact, early) = (polls(TOKENS), polls(2 * TOKENS));
+    assert!(exact * 4 < early * 3, "{exact} {early}");
 }
 
 #[test]

@@ -30,6 +30,8 @@ struct Case {
     requests_per_connection: Option<u32>,
     idle_timeout: Option<u64>,
     latency: Nanos,
+    /// How long a system call takes. A slow one leaves lazy reads waiting across polls.
+    call_time: Nanos,
     /// The room in the packet ring, if there is one.
     frames: Option<usize>,
     /// Whether even these few streams are read lazily.
@@ -102,14 +104,18 @@ prop_compose! {
         (retries, requests_per_connection) in (0..3u32, option::weighted(0.2, 1..4u32)),
         idle_timeout in option::of(10..60u64),
         latency in select(vec![Nanos::from_micros(5), Nanos::from_micros(700), ms(4)]),
+        call_time in select(vec![1, 1, 110]).prop_map(Nanos::from_micros),
         (frames, is_busy) in (option::of(select(vec![1, 3, 10, 1000])), any::<bool>()),
         samples in vec((select(vec![2, 2, 2, 300, 70_000]), 0..BLOCK - 1, 0..30u64), 1..14),
         (peers, replies) in (vec(peers(), 1..8), vec(replies(), 1..10)),
         incidents in vec(incidents(), 0..4),
     ) -> Case {
+        // Slow calls would need most of a second to write a large request through a small window.
+        let most = if call_time > Nanos::from_micros(1) { 300 } else { usize::MAX };
+        let samples = samples.into_iter().map(|(len, later, pause)| (len.min(most), later, pause)).collect();
         Case {
             slots, ahead, spares, gap, duration, retries, requests_per_connection, idle_timeout,
-            latency, frames, is_busy, samples, peers, replies, incidents,
+            latency, call_time, frames, is_busy, samples, peers, replies, incidents,
         }
     }
 }
@@ -122,6 +128,7 @@ impl Case {
                 .peers(move |nth| peers[nth % peers.len()].clone());
         (bench.ahead, bench.spares) = (self.ahead.min(self.slots), self.spares);
         (bench.duration, bench.world.latency) = (self.duration.map(ms), self.latency);
+        bench.world.call_time = self.call_time;
         let mut bench = self.frames.into_iter().fold(bench, Bench::with_ring);
         let policy = &mut bench.config.policy;
         (policy.retries, policy.requests_per_connection) =
@@ -192,7 +199,8 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
     let attempts = Vec::from_iter(ran.seen.iter().filter(|seen| seen.index == record.index));
     assert!(attempts.len() as u32 <= 1 + sending.replays + sending.retries, "{record:?}");
     assert!(
-        sending.retries <= case.retries && sending.send_lag <= case.stalled() + ms(2),
+        sending.retries <= case.retries
+            && sending.send_lag <= case.stalled() + ms(2) + case.call_time.times(50.0),
         "{record:?}"
     );
     assert!(record.end - released(record) <= TIMEOUT + case.stalled() + ms(25), "{record:?}");

@@ -66,7 +66,8 @@ impl<'a> Parser<'a> {
 
     /// Takes all bytes before the first one that `is_end`.
     fn take_until(&mut self, is_end: impl FnMut(&u8) -> bool) -> Parsed<&'a str> {
-        let (taken, rest) = self.rest.split_at(self.rest.iter().position(is_end).ok_or(OtherLayout)?);
+        let (taken, rest) =
+            self.rest.split_at(self.rest.iter().position(is_end).ok_or(OtherLayout)?);
         self.rest = rest;
         str::from_utf8(taken).map_err(|_| OtherLayout)
     }

@@ -19,7 +19,8 @@ impl Read {
     }
 
     fn of_choices(asked: u32, dialect: &Dialect, pieces: impl IntoIterator<Item = String>) -> Self {
-        let mut reader = ReplyReader::new(dialect, Tokens(8)).expecting(Choices(asked));
+        let mut reader = ReplyReader::new(dialect, Tokens(8));
+        reader.expect_choices(Choices(asked));
         for (nth, piece) in (0..).zip(["HTTP/1.1 200 OK\r\n\r\n".into()].into_iter().chain(pieces))
         {
             let stamp = Stamp { at: Instant(ms(10 * nth)), slack: Nanos(1) };

@@ -11,14 +11,15 @@ use crate::protocol::delta::{CallPart, Channel, Decode, Delta};
 use crate::record::{Tokens, Usage};
 
 /// No dialect reads the values of these keys, which change with every event.
-const IGNORED_KEYS: [&str; 3] = ["obfuscation", "sequence_number", "created_at"];
+const IGNORED_KEYS: [&str; 5] =
+    ["obfuscation", "sequence_number", "created_at", "tokens", "token_ids"];
 /// The values of these keys rise with the output count.
 const COUNT_KEYS: [&str; 3] = ["completion_tokens", "total_tokens", "tokens_predicted"];
 /// A count with more digits might not fit the 32 bits to which the general path limits it.
 const MAX_DIGITS: usize = 9;
 /// An event with more holes than this is not learned, which bounds the time that learning takes.
 const MAX_HOLES: usize = 8;
-/// After this many events in a row without a match, only a few of them are still learned.
+/// After this many token events in a row without a match, only a few of them are still learned.
 const EAGER_LEARNING: u64 = 4;
 
 /// A value that may change from one event to the next.
@@ -55,10 +56,10 @@ pub struct Match<'a> {
 impl Pattern {
     /// Makes `data` the pattern if its `delta` is one piece of text, perhaps with the usage.
     pub fn learn(&mut self, data: &str, delta: &Delta<'_>, decode: Decode) {
+        let Some(fragment) = delta.only_fragment() else { return };
         self.misses += 1;
         // Some streams never match, such as those with log probabilities.
         if (self.misses <= EAGER_LEARNING || self.misses.is_power_of_two())
-            && let Some(fragment) = delta.only_fragment()
             && !matches!(fragment.channel, Channel::Call(part, _) if part != CallPart::Arguments)
             && memchr::memchr2(b'\n', b'\r', data.as_bytes()).is_none()
             && let Some(first_byte) = fragment.escaped.as_bytes().first()
@@ -141,7 +142,8 @@ fn holes_in(data: &str, text: Range<usize>, usage: Usage) -> Option<Vec<(Range<u
         }
         let mut value = data.as_bytes()[colon + 1..].trim_ascii_start();
         let is_string = !is_count && value.starts_with(b"\"");
-        value = &value[usize::from(is_string)..];
+        // A list matches only while it holds one number, as the list of an event's token IDs does.
+        value = &value[usize::from(is_string || !is_count && value.starts_with(b"["))..];
         let start = data.len() - value.len();
         let hole = match (is_string, is_count) {
             (true, _) => take_plain_string(&mut value).map(|_| Hole::IgnoredString),

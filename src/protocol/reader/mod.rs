@@ -144,21 +144,18 @@ impl ReplyReader {
     }
 
     /// Sets how many choices the request asked for.
-    pub fn expecting(mut self, choices: Choices) -> Self {
+    pub fn expect_choices(&mut self, choices: Choices) {
         self.body.events.asked = choices;
-        self
     }
 
     /// Sets the header, if any, whose value [`Self::kept_header`] is to give.
-    pub fn keeping_header(mut self, name: Option<Arc<str>>) -> Self {
+    pub fn keep_header(&mut self, name: Option<Arc<str>>) {
         name.into_iter().for_each(|name| self.http.keep_header(name));
-        self
     }
 
     /// Sets whether to keep [`Reply::answer_times`]. That costs the fast path.
-    pub fn timing_answer(mut self, is_wanted: bool) -> Self {
+    pub fn time_answer(&mut self, is_wanted: bool) {
         (self.body.events.times_answer, self.body.events.learns_patterns) = (is_wanted, !is_wanted);
-        self
     }
 
     pub fn kept_header(&self) -> Option<Arc<str>> {

@@ -303,7 +303,9 @@ fn bodies_follow_the_host_and_give_way_to_the_users_fields() {
 
 /// Events with holes: `@` for text, `#` for a count, `%` for a total and `~` for padding. Some differ from
 /// others only around those.
-const SHAPES: [&str; 18] = [
+const SHAPES: [&str; 20] = [
+    r#"{"choices":[{"text":"@","token_ids":[#]}]}"#,
+    r#"{"choices":[{"text":"@"}],"tokens":[%,#]}"#,
     r#"{"choices":[{"text":"@"}],"usage":{"prompt_tokens":3,"total_tokens":%,"completion_tokens":#},"obfuscation":"~"}"#,
     r#"{"choices":[{"text":"@","usage":{"prompt_tokens": 3, "completion_tokens": #}}]}"#,
     r#"{"choices":[{"text":"@"}],"usage":{"output_tokens":2},"other":{"completion_tokens":#}}"#,

@@ -169,6 +169,10 @@ pub fn dialect(bytes: &[u8]) {
         read_reply(reader().without_fast_path(), &[head, body]),
         (reply.clone(), failure.clone())
     );
+    // An event that arrives alone takes a shorter way.
+    let events = body.chunk_by(|before, next| *before != b'\n' || *next == b'\n');
+    let pieces = Vec::from_iter([&head[..]].into_iter().chain(events));
+    assert_eq!(read_reply(reader(), &pieces), (reply.clone(), failure.clone()));
     assert!(reply.answer.unescape().len() <= 3 * body.len());
     assert!(failure.is_none_or(|failure| failure.kind() != FailureKind::Status));
 
