@@ -1,15 +1,17 @@
 #!/usr/bin/env python3
 """Checks tokenwire's timestamps on a slow and lossy network that records when it delivered each token.
 
-    far.py BINARY [--delay-ms MS] [--loss SHARE]
+    far.py BINARY [--delay-ms MS] [--loss SHARE] [--streams N] [--nagle]
 
 The client and the server each get a network namespace. Their veth pairs meet in a third namespace,
 where this program delays or drops frames. A token's true time is the moment when it and all earlier
-bytes had been delivered to the client. The program needs root, util-linux, iproute2 and ethtool.
+bytes had been delivered to the client. A token was held back if TCP had not sent it
+when the server's write returned. The program needs root, util-linux, iproute2 and ethtool.
 """
 
 import argparse
 import contextlib
+import fcntl
 import heapq
 import itertools
 import json
@@ -32,13 +34,15 @@ SERVER, CLIENT, PORT = "10.0.0.1", "10.0.0.2", 8000
 TOKEN = re.compile(rb"#\d+\.\d+")
 EVERY_PROTOCOL = socket.htons(3)
 SEQUENCES = 1 << 32
+# The ioctl that gives the bytes which a socket has not sent yet.
+SIOCOUTQNSD = 0x894B
 
 
-def answer_requests(connection: socket.socket, serials: Iterator[int]) -> None:
+def answer_requests(connection: socket.socket, serials: Iterator[int], uses_nagle: bool) -> None:
     def send(data: str) -> None:
         connection.sendall(f"{len(data) + 8:x}\r\ndata: {data}\n\n\r\n".encode())
 
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, not uses_nagle)
     with contextlib.suppress(OSError), connection, connection.makefile("rb") as reader:
         while head := b"\n".join(iter(lambda: reader.readline().strip(), b"")):
             length = re.search(rb"content-length: ([1-9]\d*)", head)
@@ -50,16 +54,20 @@ def answer_requests(connection: socket.socket, serials: Iterator[int]) -> None:
             for nth in range(tokens):
                 time.sleep(0.02 if nth else 0.1)
                 send(json.dumps({"choices": [{"text": f" #{serial}.{nth}"}]}))
+                if any(fcntl.ioctl(connection, SIOCOUTQNSD, bytes(4))):
+                    os.write(sys.stdout.fileno(), b"h")
             send("[DONE]")
             connection.sendall(b"0\r\n\r\n")
 
 
-def serve() -> None:
+def serve(uses_nagle: bool) -> None:
+    """Prints an empty line when it is ready, and then one byte for each token that is held back."""
     serials = itertools.count()
     with socket.create_server((SERVER, PORT)) as listener:
         print(flush=True)
         while True:
-            threading.Thread(target=answer_requests, args=[listener.accept()[0], serials], daemon=True).start()
+            arguments = [listener.accept()[0], serials, uses_nagle]
+            threading.Thread(target=answer_requests, args=arguments, daemon=True).start()
 
 
 class Truth:
@@ -125,11 +133,11 @@ def namespace(name: str, address: str) -> Iterator[list[str]]:
         yield inside.split()
 
 
-def measure(program: list[str], clock: str, is_stalled: bool, truth: Truth) -> str:
+def measure(program: list[str], clock: str, streams: int, is_stalled: bool, truth: Truth) -> str:
     with tempfile.TemporaryDirectory() as folder:
         flags = f"""run --base-url http://{SERVER}:{PORT} --model far --skip-tokenizer-init --input-len 500
-            --output-len 100 --num-prompts 64 --max-concurrency 16 --save-detailed --records records.jsonl
-            --save-result --result-filename result.json --disable-tqdm --clock {clock}"""
+            --output-len 100 --num-prompts {4 * streams} --max-concurrency {streams} --save-detailed
+            --records records.jsonl --save-result --result-filename result.json --disable-tqdm --clock {clock}"""
         words = program + flags.split()
         with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, env={"PATH": os.environ["PATH"]}) as child:
             while is_stalled and child.poll() is None:
@@ -152,6 +160,7 @@ def measure(program: list[str], clock: str, is_stalled: bool, truth: Truth) -> s
     own = result["tokenwire"]
     figures = {
         "tokens": len(errors),
+        "reads": sum(record["network"]["reads"] for record in records),
         "err_p99_us": round(errors[len(errors) * 99 // 100]),
         "err_max_us": round(errors[-1]),
         "off_beyond_bound": unmarked,
@@ -166,10 +175,12 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("--delay-ms", type=float, default=10, help="the delay in each direction")
     parser.add_argument("--loss", type=float, default=0.01, help="the share of frames to drop in each direction")
+    parser.add_argument("--streams", type=int, default=16, help="over 100 make the packet clock read lazily")
+    parser.add_argument("--nagle", action="store_true", help="make the server use Nagle's algorithm")
     parser.add_argument("--role", choices=["relay", "server"], help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.role == "server":
-        return serve()
+        return serve(args.nagle)
     itself = [sys.executable, *sys.argv, "--role"]
     if not args.role:
         os.execvp("unshare", ["unshare", "-n", *itself, "relay"])
@@ -180,9 +191,11 @@ def main() -> None:
             try:
                 assert server.stdout
                 server.stdout.readline()
+                os.set_blocking(server.stdout.fileno(), False)
                 for is_stalled, clock in itertools.product([False, True], ["kernel", "packet"]):
-                    figures = measure([*on_client, str(args.binary.resolve())], clock, is_stalled, truth)
-                    print("stalled" if is_stalled else "free", clock, figures, flush=True)
+                    figures = measure([*on_client, str(args.binary.resolve())], clock, args.streams, is_stalled, truth)
+                    held = len(server.stdout.read() or b"")
+                    print("stalled" if is_stalled else "free", clock, f"held_back={held}", figures, flush=True)
             finally:
                 server.terminate()
 

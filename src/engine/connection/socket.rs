@@ -201,6 +201,7 @@ impl<H: Host> Connection<H> {
             (queue.floor, queue.empty_at) = (start, start);
             queue.path_stats.handle_request();
             queue.backpressure.handle_request(start);
+            queue.nagle_wait = Default::default();
         }
         if is_first || job.written > written_before {
             job.active_at = if is_first { start } else { now };

@@ -10,6 +10,7 @@ mod backpressure;
 mod clock;
 mod flows;
 mod lazy_reads;
+mod nagle_wait;
 mod path_stats;
 mod read_plan;
 mod reader;

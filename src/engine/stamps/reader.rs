@@ -19,6 +19,7 @@ use super::backpressure::Backpressure;
 use super::clock::{ClockMap, ClockPair};
 use super::flows::{DueRead, FlowId, FlowTable};
 use super::lazy_reads::{AckNeed, LazyReads, MAX_SEGMENT_BYTES, Pace};
+use super::nagle_wait::NagleWait;
 use super::path_stats::PathStats;
 use super::reassembly::SocketEvidence;
 use crate::engine::Policy;
@@ -58,6 +59,7 @@ pub struct ReceiveQueue {
     pub ack_need: AckNeed,
     pub path_stats: PathStats,
     pub backpressure: Backpressure,
+    pub nagle_wait: NagleWait,
 }
 
 /// The bytes of one read, split into runs that arrived together.
@@ -280,7 +282,7 @@ impl<H: Host> SocketReader<H> {
         now: ClockPair,
     ) {
         let Self { host, ends, clock, .. } = self;
-        let ReceiveQueue { floor, path_stats, backpressure, .. } = queue;
+        let ReceiveQueue { floor, path_stats, backpressure, nagle_wait, .. } = queue;
         let may_have_waited = |host: &H, path_stats: &mut PathStats, at| {
             path_stats.handle_state(host.tcp_state(socket), now.instant);
             path_stats.may_have_waited(at, evidence.empty_at)
@@ -319,10 +321,21 @@ impl<H: Host> SocketReader<H> {
             let slack = (at - evidence.empty_at).max(Nanos(1));
             ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
         }
+        let may_use_nagle = self.flows.is_some() && queue.ack_need != AckNeed::SendsFreely;
+        let round_trip = path_stats.state().and_then(|state| state.round_trip).unwrap_or_default();
         let mut start = 0;
         for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
             let len = *end - std::mem::replace(&mut start, *end);
-            if let Some(held_since) = backpressure.handle_bytes(len, stamp.at, evidence.empty_at) {
+            let mut held_since = backpressure.handle_bytes(len, stamp.at, evidence.empty_at);
+            if may_use_nagle {
+                held_since = held_since.or(nagle_wait.handle_segment(
+                    len,
+                    stamp.at,
+                    now.instant,
+                    round_trip,
+                ));
+            }
+            if let Some(held_since) = held_since {
                 (stamp.slack, *is_exact) = (stamp.slack.max(stamp.at - held_since), false);
             }
         }
