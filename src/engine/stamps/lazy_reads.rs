@@ -62,6 +62,7 @@ pub enum AckNeed {
 }
 
 /// The state of lazy reading in one loop.
+#[derive(Default)]
 pub struct LazyReads {
     /// [`BUSY_SPACING`], or zero if no socket may be lazy.
     busy_spacing: Nanos,
@@ -69,6 +70,8 @@ pub struct LazyReads {
     /// How many connections are on trial or suspected.
     trials: usize,
     suspicions: u32,
+    /// A token came just after an acknowledgement, in a trial before any had an outcome.
+    has_strike: bool,
     /// The outcome of the first trial that had one.
     server: AckNeed,
     /// The mean gap of the stream that was last left unread.
@@ -79,8 +82,7 @@ pub struct LazyReads {
 
 impl LazyReads {
     pub fn new(busy_spacing: Nanos) -> Self {
-        let (lazy_sockets, trials, suspicions, server, gap, alert_until) = Default::default();
-        Self { busy_spacing, lazy_sockets, trials, suspicions, server, gap, alert_until }
+        Self { busy_spacing, ..Self::default() }
     }
 
     pub fn has_lazy_sockets(&self) -> bool {
@@ -126,6 +128,14 @@ impl LazyReads {
         if self.server == AckNeed::Unknown && !new.is_pending() {
             self.server = new;
         }
+    }
+
+    /// Notes that an overdue token came just after an acknowledgement, and returns whether that has happened
+    /// before. A slow step does that by chance. `has_strike` is the connection's own record.
+    pub fn is_second_strike(&mut self, has_strike: &mut bool) -> bool {
+        let record =
+            if self.server == AckNeed::Unknown { &mut self.has_strike } else { has_strike };
+        std::mem::replace(record, true)
     }
 
     /// How many segments may wait in a lazy socket.

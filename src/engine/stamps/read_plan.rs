@@ -31,7 +31,12 @@ impl<H: Host> SocketReader<H> {
         if queue.is_lazy {
             queue.path_stats.handle_state(self.host.tcp_state(socket), self.now);
         }
-        let need = queue.ack_need.after(pace, queue.path_stats.state());
+        let mut need = queue.ack_need.after(pace, queue.path_stats.state());
+        if (queue.ack_need, need) == (AckNeed::Suspected, AckNeed::MayWait)
+            && !self.lazy_reads.is_second_strike(&mut queue.has_strike)
+        {
+            need = AckNeed::Unknown;
+        }
         self.lazy_reads.set_need(&mut queue.ack_need, need);
         let streams = self.poll_pacer.steady_streams();
         let is_overdue = queue.overdue_since.is_some();

@@ -57,6 +57,8 @@ pub struct ReceiveQueue {
     pub overdue_since: Option<Instant>,
     pub pace: Option<Pace>,
     pub ack_need: AckNeed,
+    /// In one of its trials, an overdue token came just after an acknowledgement.
+    pub has_strike: bool,
     pub path_stats: PathStats,
     pub backpressure: Backpressure,
     pub nagle_wait: NagleWait,

@@ -74,11 +74,11 @@ fn the_loop_wakes_less_often_while_replies_run_to_their_limit() {
 }
 
 #[test]
-fn a_server_that_uses_nagles_algorithm_is_held_back_for_one_token_which_is_marked() {
+fn a_server_that_uses_nagles_algorithm_is_held_back_for_two_tokens_which_are_marked() {
     let ran = complete().peers(|_| Peer { uses_nagle: true, ..Peer::default() });
     assert_eq!(
         late_and_uncertain(ran.run(unpaced(3 * STREAMS as u64)).assert_ok(3 * STREAMS)),
-        (1, 1)
+        (2, 2)
     );
 }
 
@@ -86,8 +86,21 @@ fn a_server_that_uses_nagles_algorithm_is_held_back_for_one_token_which_is_marke
 fn each_connection_must_show_for_itself_that_its_server_does_not_wait() {
     let bench = complete().peers(|nth| Peer { uses_nagle: nth >= STREAMS - 5, ..Peer::default() });
     let ran = bench.run(unpaced(2 * STREAMS as u64));
-    assert_eq!(late_and_uncertain(&ran), (5, 5));
+    assert_eq!(late_and_uncertain(&ran), (10, 10));
     assert!(ran.reads < 2 * STREAMS * TOKENS / 3, "{}", ran.reads);
+}
+
+#[test]
+fn one_slow_step_that_ends_with_the_loops_patience_does_not_end_lazy_reads() {
+    // The loop acknowledges at its first look after 15 ms. Each pause is tried at each early token.
+    for (slow, pause) in (1..8).flat_map(|slow| [15, 16].map(|pause| (slow, pause))) {
+        let token = move |nth| [Wait(if nth == slow { pause } else { 10 }), Token];
+        let steps = [send(HEAD)].into_iter().chain((0..TOKENS).flat_map(token));
+        let steps = Vec::from_iter(steps.chain([Done, send(END)]));
+        let bench = Bench::new(STREAMS, move |_| steps.clone()).with_ring(100_000);
+        let ran = bench.with(|bench| bench.world.latency = ms(1)).run(unpaced(STREAMS as u64));
+        assert!(ran.reads < STREAMS * TOKENS / 3, "{slow} {pause}: {}", ran.reads);
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::bench::{Bench, Ran, millis, ms, request, unpaced};
 use super::script::Step::{Done, Lose, Repeat, Token, Wait};
-use super::script::{END, HEAD, Peer, good, send};
+use super::script::{END, HEAD, Peer, chunk, good, send, token};
 use super::stamps::{bursts, streaming};
 use super::world::Incident::{Stall, StallAfterReadings};
 use crate::record::Nanos;
@@ -172,5 +172,23 @@ fn with_a_ring_many_streams_are_read_in_few_turns_and_lose_no_time() {
     for (record, seen) in packets.assert_ok(400).records.iter().zip(&packets.seen) {
         assert_eq!(Vec::from_iter(record.reply.bursts.iter().map(|it| it.stamp.at)), seen.tokens);
         assert!(record.sending.start.unwrap() - record.sending.due < Nanos::from_micros(100));
+    }
+}
+
+#[test]
+fn tokens_that_piled_up_behind_an_unread_segment_get_a_bound_that_reaches_back_to_it() {
+    // Under Nagle's algorithm, the tokens due at 120 and 140 ms wait for the acknowledgement of the fifth.
+    let steps = |_: &_| {
+        let tokens = std::iter::repeat_n([Wait(20), Token], 5).flatten();
+        let pile = send(&chunk(&token("0 ")).repeat(2));
+        let rest = [Wait(45), pile, Wait(20), Token, Done, send(END)];
+        [send(HEAD)].into_iter().chain(tokens).chain(rest).collect()
+    };
+    for (stall, bound) in [(0, 0), (70, 45)] {
+        let bench = Bench::new(1, steps).with_ring(100).at(90, Stall(stall));
+        let ran = bench.run(unpaced(1));
+        let bursts = &ran.assert_ok(1).records[0].reply.bursts;
+        let bounds = Vec::from_iter(bursts.iter().map(|burst| burst.stamp.slack));
+        assert_eq!(bounds, [0, 0, 0, 0, 0, bound, 0].map(ms));
     }
 }
