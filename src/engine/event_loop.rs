@@ -12,7 +12,7 @@ use super::{LoopConfig, Phase};
 use crate::record::{Failure, FailureKind, Instant, LoopStats, Nanos};
 use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 
-/// How long sending, connecting, lazy reads or deferred work may keep the loop from polling.
+/// How long sending, connecting or deferred work may keep the loop from reading.
 const TIME_SLICE: Nanos = Nanos::from_micros(100);
 /// The most spare sockets that may be connecting at once, so that the server's accept queue does
 /// not overflow.
@@ -179,13 +179,10 @@ impl<H: Host> Engine<H> {
                 pool.handle_event(event, poller.quiet_at);
                 dispatch.refill(pool, sends_until);
             }
-            // Many lazy sockets can be due at once. The next poll may find replies that have ended.
-            pool.reader.find_due_reads();
-            for_time_slice(pool, |pool| {
-                let has_read = pool.read_due();
+            for _ in 0..pool.reader.find_due_reads() {
+                pool.read_due();
                 dispatch.refill(pool, sends_until);
-                has_read
-            });
+            }
             pool.read_backlog();
             pool.handle_timeouts(poller.scanned_at);
             dispatch.emit_records(pool);

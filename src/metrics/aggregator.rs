@@ -132,6 +132,7 @@ impl<'a> Aggregator<'a> {
                         cpu_yield.yield_if_due();
                         if records.len() >= waiting + BURST_OF_ENDS {
                             std::thread::park_timeout(SHORTEST_NAP);
+                            cpu_yield = CpuYield::begin();
                         }
                     }
                 }

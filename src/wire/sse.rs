@@ -85,8 +85,8 @@ impl Decoder {
         self.decode_lines(input)
     }
 
-    /// Returns the data of the one event that `input` is, provided that this data has no line break. A
-    /// caller that knows it has none may skip [`Self::decode`], which would search for one.
+    /// Returns the data of `input`, if that looks like one whole event. This does not search the data for
+    /// line breaks, as [`Self::decode`] would, so the caller must rule them out.
     #[cfg(feature = "client")]
     #[inline]
     pub(crate) fn presumed_event<'a>(&self, input: &'a [u8]) -> Option<&'a [u8]> {

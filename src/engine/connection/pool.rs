@@ -154,7 +154,7 @@ impl<H: Host> Pool<H> {
     pub fn poll_deadline(&self) -> Instant {
         let queues = [&self.unread, &self.uploads, &self.handshakes, &self.peeked];
         let has_work = !self.finished.is_empty()
-            || self.reader.has_due_reads()
+            || self.reader.due_reads() > 0
             || queues.iter().any(|queue| !queue.is_empty());
         let next_retry = self.retries.keys().next().map_or(Instant::NEVER, |(at, _)| *at);
         let next_cancel = self.cancellations.first().map_or(Instant::NEVER, |(at, _)| *at);
@@ -215,16 +215,14 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Reads the next lazy socket that the ring shows to be due, and returns whether there was one.
-    #[inline]
-    pub fn read_due(&mut self) -> bool {
-        let Some(due) = self.reader.take_due_read() else { return false };
+    /// Reads the next lazy socket that the ring shows to be due.
+    pub fn read_due(&mut self) {
+        let Some(due) = self.reader.take_due_read() else { return };
         if let Some(connection) = find(&mut self.entries, due.token) {
             let queue = &mut connection.transport.queue;
             queue.overdue_since = (due.is_overdue && queue.is_lazy).then_some(self.reader.now);
         }
         self.catch_up(due.token);
-        true
     }
 
     /// Reads a socket if it is lazy, so that its request has all that has arrived.
@@ -383,7 +381,7 @@ impl<H: Host> Pool<H> {
         if !had_peeked && connection.transport.queue.peeked > 0 {
             self.peeked.push_back(token);
         }
-        // While tokens flow, the deadline only moves later, so the sweep's time needs no update.
+        // While tokens flow, the first has been seen and the deadline only moves later.
         if matches!(action, NextAction::WaitForToken) {
             return;
         }

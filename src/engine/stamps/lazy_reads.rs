@@ -15,7 +15,7 @@ use crate::sys::TcpState;
 const FAST_RING_POLL: Nanos = Nanos::from_millis(1);
 const SLOW_RING_POLL: Nanos = Nanos::from_millis(4);
 /// After a reply has ended before its output limit, the ring is polled fast for this long.
-const ALERT_SPAN: Nanos = Nanos::from_secs(60);
+const FAST_POLL_SPAN: Nanos = Nanos::from_secs(60);
 /// A loop is busy if its tokens lie closer together than this. Looking at the ring then costs less than
 /// reading would.
 pub const BUSY_SPACING: Nanos = Nanos::from_micros(200);
@@ -71,13 +71,13 @@ pub struct LazyReads {
     trials: usize,
     suspicions: u32,
     /// A token came just after an acknowledgement, in a trial before any had an outcome.
-    has_strike: bool,
+    server_seemed_to_wait: bool,
     /// The outcome of the first trial that had one.
     server: AckNeed,
     /// The mean gap of the stream that was last left unread.
-    pub(super) gap: Nanos,
+    pub(super) latest_mean_gap: Nanos,
     /// The ring is polled fast until this instant.
-    alert_until: Instant,
+    fast_poll_until: Instant,
 }
 
 impl LazyReads {
@@ -92,20 +92,21 @@ impl LazyReads {
     /// The longest that the loop may go without a look at the ring.
     ///
     /// A reply's last event before its limit wakes the loop by itself. So only a reply that ends early
-    /// waits for the next look, and while none does, looking a few times in each gap is enough.
+    /// waits for the next look, and while none does, looking a few times in each gap is enough. A
+    /// trial needs fast polling too, to read a silent socket before TCP's own timer acknowledges.
     pub fn ring_poll(&self, now: Instant) -> Nanos {
         if !self.has_lazy_sockets() {
             Nanos::MAX
-        } else if now < self.alert_until || self.server == AckNeed::Unknown {
+        } else if now < self.fast_poll_until || self.trials > 0 {
             FAST_RING_POLL
         } else {
-            (self.gap / 4).clamp(FAST_RING_POLL, SLOW_RING_POLL)
+            (self.latest_mean_gap / 4).clamp(FAST_RING_POLL, SLOW_RING_POLL)
         }
     }
 
     /// Notes that the reply on a lazy socket has ended before its output limit.
     pub fn handle_early_end(&mut self, now: Instant) {
-        self.alert_until = now + ALERT_SPAN;
+        self.fast_poll_until = now + FAST_POLL_SPAN;
     }
 
     /// Sets whether one socket is lazy, and counts it.
@@ -131,11 +132,11 @@ impl LazyReads {
     }
 
     /// Notes that an overdue token came just after an acknowledgement, and returns whether that has happened
-    /// before. A slow step does that by chance. `has_strike` is the connection's own record.
-    pub fn is_second_strike(&mut self, has_strike: &mut bool) -> bool {
-        let record =
-            if self.server == AckNeed::Unknown { &mut self.has_strike } else { has_strike };
-        std::mem::replace(record, true)
+    /// before. A slow step does it by chance. Once the server is known, each connection has its `own` flag.
+    pub fn has_seemed_to_wait_before(&mut self, own: &mut bool) -> bool {
+        let flag =
+            if self.server == AckNeed::Unknown { &mut self.server_seemed_to_wait } else { own };
+        std::mem::replace(flag, true)
     }
 
     /// How many segments may wait in a lazy socket.

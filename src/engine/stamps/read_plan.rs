@@ -33,7 +33,7 @@ impl<H: Host> SocketReader<H> {
         }
         let mut need = queue.ack_need.after(pace, queue.path_stats.state());
         if (queue.ack_need, need) == (AckNeed::Suspected, AckNeed::MayWait)
-            && !self.lazy_reads.is_second_strike(&mut queue.has_strike)
+            && !self.lazy_reads.has_seemed_to_wait_before(&mut queue.seemed_to_wait)
         {
             need = AckNeed::Unknown;
         }
@@ -76,7 +76,7 @@ impl<H: Host> SocketReader<H> {
             let trial = AckNeed::on_trial(self.host.tcp_state(socket).as_ref());
             self.lazy_reads.set_need(&mut queue.ack_need, trial);
         }
-        self.lazy_reads.gap = pace.mean_gap;
+        self.lazy_reads.latest_mean_gap = pace.mean_gap;
         let (batch, patience) = (self.lazy_reads.batch(), pace.patience());
         let overdue_at = queue.floor + patience;
         Expectation { len: pace.latest_len, segments: batch.min(most), patience, overdue_at }

@@ -58,7 +58,7 @@ pub struct ReceiveQueue {
     pub pace: Option<Pace>,
     pub ack_need: AckNeed,
     /// In one of its trials, an overdue token came just after an acknowledgement.
-    pub has_strike: bool,
+    pub seemed_to_wait: bool,
     pub path_stats: PathStats,
     pub backpressure: Backpressure,
     pub nagle_wait: NagleWait,
@@ -161,18 +161,19 @@ impl<H: Host> SocketReader<H> {
         }
     }
 
-    /// Looks at the ring for lazy sockets that need a read.
+    /// Looks at the ring for lazy sockets that need a read, and returns how many do.
     #[inline]
-    pub fn find_due_reads(&mut self) {
+    pub fn find_due_reads(&mut self) -> usize {
         if self.lazy_reads.has_lazy_sockets() {
             self.drain_ring();
             self.flows.iter_mut().for_each(FlowTable::find_overdue);
         }
+        self.due_reads()
     }
 
     #[inline]
-    pub fn has_due_reads(&self) -> bool {
-        self.flows.as_ref().is_some_and(|flows| !flows.due.is_empty())
+    pub fn due_reads(&self) -> usize {
+        self.flows.as_ref().map_or(0, |flows| flows.due.len())
     }
 
     pub fn take_due_read(&mut self) -> Option<DueRead> {
@@ -259,8 +260,9 @@ impl<H: Host> SocketReader<H> {
             let tcp_state = queue.path_stats.state();
             queue.backpressure.handle_read(received.len, before..now.instant, tcp_state);
             // Without the packet clock, a large read is more likely one flush by the server than
-            // many separate tokens.
-            if self.flows.is_some() || received.len < PEEK_BYTES {
+            // many separate tokens. A lazy read follows the stream's own rhythm, and so would seem to
+            // be echoed.
+            if !queue.is_lazy && (self.flows.is_some() || received.len < PEEK_BYTES) {
                 queue.path_stats.handle_late_read(now.instant, self.ends.len());
             }
         }
@@ -323,13 +325,13 @@ impl<H: Host> SocketReader<H> {
             let slack = (at - evidence.empty_at).max(Nanos(1));
             ends.push((len, Arrival { stamp: Stamp { at, slack }, is_exact }));
         }
-        let may_use_nagle = self.flows.is_some() && queue.ack_need != AckNeed::SendsFreely;
+        let server_may_wait = self.flows.is_some() && queue.ack_need != AckNeed::SendsFreely;
         let round_trip = path_stats.state().and_then(|state| state.round_trip).unwrap_or_default();
         let mut start = 0;
         for (end, Arrival { stamp, is_exact }) in ends.iter_mut() {
             let len = *end - std::mem::replace(&mut start, *end);
             let mut held_since = backpressure.handle_bytes(len, stamp.at, evidence.empty_at);
-            if may_use_nagle {
+            if server_may_wait {
                 held_since = held_since.or(nagle_wait.handle_segment(
                     len,
                     stamp.at,

@@ -100,6 +100,7 @@ fn one_slow_step_that_ends_with_the_loops_patience_does_not_end_lazy_reads() {
         let bench = Bench::new(STREAMS, move |_| steps.clone()).with_ring(100_000);
         let ran = bench.with(|bench| bench.world.latency = ms(1)).run(unpaced(STREAMS as u64));
         assert!(ran.reads < STREAMS * TOKENS / 3, "{slow} {pause}: {}", ran.reads);
+        assert!(ran.records.iter().all(|record| record.network.echoes == 0), "{slow} {pause}");
     }
 }
 

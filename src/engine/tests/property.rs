@@ -30,7 +30,7 @@ struct Case {
     requests_per_connection: Option<u32>,
     idle_timeout: Option<u64>,
     latency: Nanos,
-    /// How long a system call takes. A slow one leaves lazy reads waiting across polls.
+    /// How long a system call takes. A slow one makes the loop fall behind.
     call_time: Nanos,
     /// The room in the packet ring, if there is one.
     frames: Option<usize>,

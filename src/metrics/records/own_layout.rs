@@ -1,8 +1,9 @@
-//! Parses a line that is laid out exactly as tokenwire writes it, three times as fast as serde_json.
+//! Parses a line that is laid out exactly as tokenwire writes it, faster than serde_json can.
 //!
 //! Most of a line's bytes are keys, and serde_json must scan and look up each of them. Here each key is
 //! only compared with the one that is expected next. Any other layout is left to serde_json, which also
-//! words the errors: white space, keys that are unknown or out of order, and strings with escapes.
+//! words the errors: white space, CRLF, keys that are unknown or out of order, strings with escapes, and
+//! the objects for a failure, the run or its samples.
 
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{DeserializeSeed, SeqAccess, Visitor};

@@ -322,3 +322,17 @@ impl Lines {
         ReadError::BadRecord { path: self.path.clone(), line: self.number, cause: cause.to_owned() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_for_the_run_counts_the_lines_that_it_skips() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let skipped = "{\"schema\":1}\n\n".repeat(10_000);
+        std::fs::write(&file, skipped + "{\"schema\":1,\"run\":0}\n").unwrap();
+        let found = Lines::open(file.path()).unwrap().find_run();
+        assert!(matches!(found, Err(ReadError::BadRecord { line: 20_001, .. })));
+    }
+}

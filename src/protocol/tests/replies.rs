@@ -406,3 +406,17 @@ fn events_with_a_running_count_and_padding_take_the_fast_path() {
     }
     assert_eq!((reader.into_reply().usage.output, PARSED.get()), (Some(Tokens(200)), 2));
 }
+
+#[test]
+fn an_event_of_several_lines_teaches_no_pattern_that_would_join_other_lines() {
+    let mut reader = ReplyReader::new(chat(), Tokens(8));
+    for piece in [
+        "HTTP/1.1 200 OK\r\n\r\ndata: {\"choices\":\ndata: [{\"text\":\"a\"}]}\n\n",
+        "data: {\"choices\":\n[{\"text\":\"b\"}]}\n\n",
+    ] {
+        reader.handle_bytes(piece.as_bytes(), Default::default());
+    }
+    let (reply, failure) = reader.conclude(None);
+    assert_eq!(reply.answer.unescape(), "a");
+    assert_eq!(failure.unwrap().kind(), crate::record::FailureKind::Malformed);
+}

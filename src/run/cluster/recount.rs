@@ -102,7 +102,7 @@ fn read_in_order(
         }
         batch.extend(std::mem::replace(&mut heads[nth], next));
         if batch.len() >= BATCH_RECORDS || bursts >= BATCH_BURSTS || order.is_empty() {
-            // The receiver takes every batch.
+            // This fails only if the counting thread has panicked, which ends the command.
             let _ = batches.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_RECORDS)));
             bursts = 0;
         }
