@@ -59,7 +59,10 @@ impl NagleWait {
         (self.latest, self.arrived_at, self.read_at) = (step, at, now);
         // Only a read that was late for most of the silence can have caused it.
         let was_read_late = read_at - before > LATE_READ.max(step.gap / 2);
+        // The read's acknowledgement would have released the segment, within a round trip and some jitter.
+        let was_released = at - read_at < round_trip + round_trip + step.gap / 8;
         let was_held = was_read_late
+            && was_released
             && !self.sends_freely
             && usual.is_some_and(|usual| step.makes_up_for(usual))
             && step.gap < LONGEST_ACK_DELAY + round_trip + round_trip;
@@ -86,6 +89,7 @@ mod tests {
             ("a late read", 3, 38, 43, 200, true),
             ("a client that kept reading", 3, 1, 45, 200, false),
             ("a read that was only a little late", 3, 21, 45, 200, false),
+            ("a pile that came long after the read", 3, 30, 45, 200, false),
             ("a slow step", 3, 75, 45, 100, false),
             ("a reply's end", 3, 75, 20, 300, false),
             ("a long pause of the server", 3, 75, 200, 900, false),
