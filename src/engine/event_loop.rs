@@ -175,11 +175,18 @@ impl<H: Host> Engine<H> {
             }
             let sends_until =
                 if had_requests { pool.reader.now + pool.reader.time_for_sends() } else { began };
+            let polled_at = pool.reader.now;
             for &event in &poller.events {
                 pool.handle_event(event, poller.quiet_at);
                 dispatch.refill(pool, sends_until);
             }
+            // Hundreds of lazy reads can be due at once. They are cut short, so that the next poll finds
+            // ended replies soon. But they get as much time as the events took, so that they cannot starve.
+            let lazy_until = pool.reader.now + TIME_SLICE.max(pool.reader.now - polled_at);
             for _ in 0..pool.reader.find_due_reads() {
+                if pool.reader.now >= lazy_until {
+                    break;
+                }
                 pool.read_due();
                 dispatch.refill(pool, sends_until);
             }
