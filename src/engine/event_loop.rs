@@ -196,6 +196,11 @@ impl<H: Host> Engine<H> {
             dispatch.skip_idle_time(pool.reader.now);
             for_time_slice(pool, Pool::do_deferred_work);
             for_time_slice(pool, |pool| dispatch.send_one(pool));
+            // When many replies end together, their slots are refilled before their endings are parsed.
+            if poller.events.is_empty() && pool.reader.due_reads() == 0 {
+                for_time_slice(pool, |pool| dispatch.parse_one(pool));
+            }
+            dispatch.parse_overdue(pool);
 
             debug_assert!(pool.open_count() <= sockets, "the pool is past its capacity");
             let admission = &dispatch.admission;

@@ -43,7 +43,7 @@ enum State {
 }
 
 /// An incremental decoder of one chunked body.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Decoder {
     state: State,
     /// The bytes left in the current chunk or, inside a size line, the size read so far.

@@ -101,6 +101,19 @@ impl Decoder {
         }
     }
 
+    /// Whether `input` is exactly the rest of a chunked body that has no trailers. Nothing is consumed.
+    #[cfg(feature = "client")]
+    #[inline]
+    pub(crate) fn is_completed_by(&self, mut input: &[u8]) -> bool {
+        let State::Chunked(decoder) = &self.state else { return false };
+        if !input.ends_with(b"0\r\n\r\n") {
+            return false;
+        }
+        let mut decoder = decoder.clone();
+        while let Ok(Some(_)) = decoder.decode(&mut input) {}
+        decoder.is_done() && input.is_empty()
+    }
+
     /// Whether a clean close of the connection is the response's proper end.
     #[inline]
     pub fn ends_at_close(&self) -> bool {
@@ -188,6 +201,25 @@ mod tests {
             read.2 += str::from_utf8(piece).unwrap();
         }
         Ok(read)
+    }
+
+    #[cfg(feature = "client")]
+    #[test]
+    fn only_the_exact_rest_of_a_chunked_body_completes_it() {
+        let mut decoder = Decoder::default();
+        let mut begun = &b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nab"[..];
+        while decoder.decode(&mut begun).unwrap().is_some() {}
+        for (rest, completes) in [
+            ("c\r\n0\r\n\r\n", true),
+            ("c\r\n1\r\nd\r\n0\r\n\r\n", true),
+            ("c\r\n", false),
+            ("c\r\n9\r\n0\r\n\r\n", false),
+            ("c\r\n10\r\n\r\n", false),
+            ("c\r\n0\r\n\r\n0\r\n\r\n", false),
+            ("cc\r\n0\r\n\r\n", false),
+        ] {
+            assert_eq!(decoder.is_completed_by(rest.as_bytes()), completes, "{rest:?}");
+        }
     }
 
     #[test]

@@ -4,14 +4,20 @@
 //! A request is sent again in two cases. A *replay* follows a stale connection, which the server
 //! was already closing when the request was written. It needs no flag, and is not a failure. A
 //! *retry* follows a failure, and happens only with `--retries`.
+//!
+//! Hundreds of replies can reach their output limit in one step of the server, and each holds up the
+//! refills behind it. So the *ending* of such a reply, its last bytes, is kept unparsed until the
+//! slots have been refilled.
 
 use std::time::UNIX_EPOCH;
 
 use crate::engine::stamps::ClockPair;
 use crate::engine::warm_up::RequestName;
 use crate::engine::{LoopConfig, Timeouts};
-use crate::protocol::{Cadence, ReplyReader, Stage};
-use crate::record::{Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending};
+use crate::protocol::{Arrival, Cadence, ReplyReader, Stage};
+use crate::record::{
+    Failure, FailureKind, Instant, Nanos, Network, Outcome, Record, Sending, Tokens,
+};
 use crate::wire::head::RetryAfter;
 use crate::workload::Request;
 
@@ -28,6 +34,8 @@ const FINISH_GRACE: Nanos = Nanos::from_secs(10);
 const CONNECT_BACKOFF: Nanos = Nanos::from_millis(10);
 /// The pause before the first retry. It doubles with each further retry, up to 64 times this value.
 const RETRY_PAUSE: Nanos = Nanos::from_millis(100);
+/// The last bytes of a reply are kept unparsed only up to this size, which bounds their memory.
+const MAX_ENDING_BYTES: usize = 4 * 1024;
 
 /// A request that the pool has accepted, with the state of its current attempt.
 pub struct Job {
@@ -45,6 +53,8 @@ pub struct Job {
     pub may_be_stale: bool,
     pub sending: Sending,
     pub request: Request,
+    /// The bytes that completed the response, if they are still to be parsed.
+    ending: Option<(Vec<u8>, Arrival)>,
     /// When the first attempt began. The total timeout counts from here.
     admitted: Instant,
     /// When the current attempt began to wait for a connection.
@@ -52,10 +62,14 @@ pub struct Job {
 }
 
 /// A request that has ended for good.
-pub struct Finished {
-    pub record: Box<Record>,
-    /// When the request's slot may be used again.
-    pub freed_at: Instant,
+pub enum Finished {
+    Recorded {
+        record: Box<Record>,
+        /// When the request's slot may be used again.
+        freed_at: Instant,
+    },
+    /// Its slot is free, and [`Job::into_record`] can make its record later.
+    Unparsed(Box<Job>),
 }
 
 /// What happens next to a job that has no connection.
@@ -84,6 +98,7 @@ impl Job {
             may_be_stale: false,
             sending,
             request,
+            ending: None,
             admitted: now,
             waiting_since: now,
         });
@@ -98,6 +113,58 @@ impl Job {
     pub fn handle_start(&mut self, ready_at: Instant, start: Instant) {
         self.sending.socket_wait += ready_at - self.waiting_since;
         self.sending.send_lag += start - ready_at.max(self.waiting_since);
+    }
+
+    /// Whether the reply is about to reach its output limit, and no later request depends on what it says.
+    #[inline]
+    pub fn expects_end(&self) -> bool {
+        self.reply.events_left() <= 1
+            && self.reply.has_tokens()
+            && self.request.asked.output > Tokens::ZERO
+            && self.request.tags.session.is_none()
+    }
+
+    /// Passes bytes to the reply, unless they are the expected ending.
+    #[inline]
+    pub fn handle_bytes(&mut self, bytes: &[u8], arrival: Arrival) {
+        // Any bytes after an ending are a surplus, and the reply must see them in order.
+        self.parse_ending();
+        self.active_at = arrival.stamp.at;
+        if self.expects_end()
+            && bytes.len() <= MAX_ENDING_BYTES
+            && self.reply.is_completed_by(bytes)
+        {
+            self.ending = Some((bytes.to_vec(), arrival));
+        } else {
+            self.reply.handle_bytes(bytes, arrival);
+        }
+    }
+
+    #[inline]
+    fn parse_ending(&mut self) {
+        if let Some((bytes, arrival)) = self.ending.take() {
+            self.reply.handle_bytes(&bytes, arrival);
+        }
+    }
+
+    /// How far the reply has progressed, with any unparsed ending.
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        if self.ending.is_some() { Stage::Over } else { self.reply.stage() }
+    }
+
+    /// How many more token events the output limit allows. An ending is taken to hold the last one.
+    #[inline]
+    pub fn events_left(&self) -> u64 {
+        if self.ending.is_some() { 0 } else { self.reply.events_left() }
+    }
+
+    /// Whether the server will take another request on the connection.
+    pub fn leaves_connection_usable(&self) -> bool {
+        match self.ending {
+            Some(_) => self.reply.head.is_some_and(|head| head.keep_alive),
+            None => self.reply.leaves_connection_usable(),
+        }
     }
 
     /// When the attempt times out, unless more bytes arrive first.
@@ -147,6 +214,10 @@ impl Job {
         ClockPair { instant: now, wall }: ClockPair,
         config: &LoopConfig,
     ) -> Disposition {
+        // A complete response with tokens is neither replayed nor retried, whatever its ending says.
+        if self.ending.is_some() {
+            return Disposition::Done(Finished::Unparsed(self));
+        }
         let mut record = self.begin_record(now);
         let is_replay = self.was_stale(cut.as_ref(), open_at);
         let cut_by = cut.as_ref().map(Failure::kind);
@@ -178,7 +249,7 @@ impl Job {
             record.lingered = cut_by == Some(FailureKind::Timeout) && failure.is_none();
             (record.reply, record.outcome) = (reply, failure.into());
             let backoff = if never_connected { CONNECT_BACKOFF } else { Nanos::ZERO };
-            return Disposition::Done(Finished { record, freed_at: left_at + backoff });
+            return Disposition::Done(Finished::Recorded { record, freed_at: left_at + backoff });
         }
         let mut sending = Sending { start: None, upload: None, setup: None, ..record.sending };
         sending.upload_lag = Nanos::ZERO;
@@ -206,7 +277,16 @@ impl Job {
         let mut record = self.begin_record(now);
         (record.reply, record.outcome) = self.reply.give_up(why);
         record.end = if record.outcome.is_success() { self.active_at } else { now };
-        Finished { record, freed_at: now }
+        Finished::Recorded { record, freed_at: now }
+    }
+
+    /// Parses the ending of a [`Finished::Unparsed`] request, and returns its record.
+    pub fn into_record(mut self: Box<Self>) -> Box<Record> {
+        self.parse_ending();
+        let mut record = self.begin_record(self.active_at);
+        let (reply, failure) = self.reply.conclude(None);
+        (record.reply, record.outcome, record.end) = (reply, failure.into(), self.active_at);
+        record
     }
 
     /// Builds the record of an attempt that ends `now`. The caller adds the reply, its outcome and
@@ -248,7 +328,6 @@ mod tests {
     use super::*;
     use crate::engine::Policy;
     use crate::engine::tests::config;
-    use crate::protocol::Arrival;
     use crate::record::Stamp;
 
     const POLICY: Policy = Policy {
@@ -310,7 +389,7 @@ mod tests {
             panic!("no retry")
         };
         assert!(!again.reply.has_begun() && when == at(109));
-        let Disposition::Done(Finished { record, .. }) = lose(again, 120, &policy) else {
+        let Disposition::Done(Finished::Recorded { record, .. }) = lose(again, 120, &policy) else {
             panic!("a second retry")
         };
         assert_eq!((record.sending.retries, record.sending.replays, record.end), (1, 0, at(120)));
@@ -347,7 +426,7 @@ mod tests {
         let job = job(false, &format!("{TOKEN}data: [DONE]\n\n"), 5);
         let next = job.conclude(None, at(55), pair(55), &config(POLICY));
         assert!(
-            matches!(next, Disposition::Done(done) if (done.record.end, done.freed_at) == (at(5), at(55)))
+            matches!(next, Disposition::Done(Finished::Recorded { record, freed_at }) if (record.end, freed_at) == (at(5), at(55)))
         );
     }
 

@@ -292,7 +292,7 @@ impl<H: Host> Pool<H> {
             if let Some((_, mut busy)) = held.take_if(|(_, connection)| connection.job.is_some()) {
                 self.free_entries.push(index);
                 jobs.extend(busy.take_job(&mut self.reader));
-                self.reader.forget(&busy.transport.queue);
+                self.reader.forget(&busy.transport.socket, &busy.transport.queue);
             }
         }
         self.finished.extend(jobs.into_iter().map(|job| job.give_up(why.clone(), now)));
@@ -471,7 +471,7 @@ impl<H: Host> Pool<H> {
     fn close(&mut self, token: Token, cut: Option<Failure>) {
         let Some((_, mut connection)) = self.entries[index_of(token)].take() else { return };
         self.free_entries.push(index_of(token));
-        self.reader.forget(&connection.transport.queue);
+        self.reader.forget(&connection.transport.socket, &connection.transport.queue);
         if let Some(job) = connection.take_job(&mut self.reader) {
             let (open_at, nth) = (connection.transport.queue.empty_at, connection.requests);
             drop(connection);

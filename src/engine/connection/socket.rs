@@ -94,7 +94,7 @@ impl<H: Host> Connection<H> {
         let (mut job, path_stats) = (self.job.take()?, &mut self.transport.queue.path_stats);
         reader.poll_pacer.handle_end(job.cadence);
         // The read that ended the reply may have asked TCP already.
-        if path_stats.state_at != reader.now || job.reply.stage() != Stage::Over {
+        if path_stats.state_at != reader.now || job.stage() != Stage::Over {
             path_stats.handle_state(reader.host.tcp_state(&self.transport.socket), reader.now);
         }
         job.network = path_stats.conclude();
@@ -236,12 +236,22 @@ impl<H: Host> Connection<H> {
     #[inline]
     pub fn read(&mut self, reader: &mut SocketReader<H>) -> NextAction {
         let Some(job) = &mut self.job else { return self.read_while_idle(reader) };
-        let (mut slack, was_generating) = (None, job.reply.stage() == Stage::Generating);
+        let (mut slack, was_generating) = (None, job.stage() == Stage::Generating);
         self.transport.queue.token_gap.take_if(|_| !was_generating);
-        let result = self.transport.read(reader, |bytes, arrival| {
-            (job.active_at, slack) = (arrival.stamp.at, Some(arrival.stamp.slack));
-            job.reply.handle_bytes(bytes, arrival);
-        });
+        self.transport.queue.expects_end = job.expects_end();
+        let result = loop {
+            let result = self.transport.read(reader, |bytes, arrival| {
+                slack = Some(arrival.stamp.slack);
+                job.handle_bytes(bytes, arrival);
+            });
+            // If a peek did not find the end, the server may be waiting for an acknowledgement to send
+            // it. A second pass really reads.
+            let queue = &mut self.transport.queue;
+            let peeked_for_end = std::mem::take(&mut queue.expects_end) && queue.peeked > 0;
+            if !peeked_for_end || result.is_err() || job.stage() == Stage::Over {
+                break result;
+            }
+        };
         if let Some(slack) = slack {
             // A stamp without an error bound came from the packet clock, and needs no frequent
             // polling.
@@ -249,16 +259,16 @@ impl<H: Host> Connection<H> {
             reader.poll_pacer.handle_read(std::mem::replace(&mut job.cadence, cadence), cadence);
         }
         let Transport { socket, queue, .. } = &mut self.transport;
-        let goes_on = was_generating && job.reply.stage() == Stage::Generating && result.is_ok();
-        if queue.is_lazy && !goes_on && job.reply.events_left() > 0 {
+        let goes_on = was_generating && job.stage() == Stage::Generating && result.is_ok();
+        if queue.is_lazy && !goes_on && job.events_left() > 0 {
             reader.lazy_reads.handle_early_end(reader.now);
         }
         let is_mid_stream = goes_on && !(queue.has_backlog || queue.peer_closed);
-        let events_left = if is_mid_stream { job.reply.events_left() } else { 0 };
+        let events_left = if is_mid_stream { job.events_left() } else { 0 };
         reader.plan_next_read(socket, queue, events_left);
-        if job.reply.stage() == Stage::Over {
+        if job.stage() == Stage::Over {
             let is_clean = result.is_ok() && !queue.peer_closed && job.sending.upload.is_some();
-            let reusable = is_clean && job.reply.leaves_connection_usable();
+            let reusable = is_clean && job.leaves_connection_usable();
             return NextAction::Answered { reusable };
         }
         let cause = match (result, self.write_error.take_if(|_| !queue.has_backlog)) {

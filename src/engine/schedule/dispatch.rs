@@ -1,5 +1,6 @@
 //! Passes each request to the pool when it may be sent, and emits the records of finished requests.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_channel::Sender;
@@ -21,12 +22,16 @@ pub const IDLE_POLL: Nanos = Nanos::from_millis(20);
 const BUILDER_POLL: Nanos = Nanos::from_micros(100);
 /// No request starts while this many records wait for the aggregator.
 const MAX_WAITING_RECORDS: usize = 65_536;
+/// A loop that never finds its sockets idle parses a reply's ending after this time.
+const MAX_UNPARSED_AGE: Nanos = Nanos::from_millis(10);
 
 pub struct Dispatch<'a> {
     pub admission: Admission<'a>,
     pub control: &'a Control,
     session_queue: SessionQueue,
     records: Sender<Record>,
+    /// The requests that have given back their slots, but whose endings are still to be parsed.
+    unparsed: VecDeque<Box<Job>>,
     /// New requests are held back, because too many records wait for the aggregator.
     is_held: bool,
     /// How many requests the pool holds.
@@ -45,8 +50,18 @@ impl<'a> Dispatch<'a> {
             admission = admission.with_warm_up(warm_up_overlap);
         }
         let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
-        let (is_held, sent, active_at) = Default::default();
-        Self { admission, control, session_queue, records, is_held, sent, sockets, active_at }
+        let (unparsed, is_held, sent, active_at) = Default::default();
+        Self {
+            admission,
+            control,
+            session_queue,
+            records,
+            unparsed,
+            is_held,
+            sent,
+            sockets,
+            active_at,
+        }
     }
 
     /// Emits the records of the finished requests, and frees their slots.
@@ -71,22 +86,56 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    fn emit(&mut self, Finished { mut record, freed_at }: Finished, pool: &mut Pool<impl Host>) {
+    fn emit(&mut self, finished: Finished, pool: &mut Pool<impl Host>) {
         pool.reader.poll_pacer.postpone_sleep(pool.reader.now);
-        (self.sent, self.active_at) = (self.sent - 1, self.active_at.max(freed_at));
+        self.sent -= 1;
         self.control.in_flight.fetch_sub(1, Relaxed);
+        match finished {
+            Finished::Recorded { mut record, freed_at } => {
+                self.active_at = self.active_at.max(freed_at);
+                let release = if is_warm_up(record.index) {
+                    Some(SlotRelease::FreeFrom(freed_at))
+                } else {
+                    self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff)
+                };
+                release.into_iter().for_each(|release| self.release_slot(release));
+                self.send_record(*record, pool);
+            }
+            Finished::Unparsed(job) => {
+                self.active_at = self.active_at.max(job.active_at);
+                self.admission.handle_end(job.active_at);
+                self.unparsed.push_back(job);
+            }
+        }
+    }
+
+    /// Parses the oldest unparsed ending and emits its record. Returns whether there was one.
+    #[inline]
+    pub fn parse_one(&mut self, pool: &Pool<impl Host>) -> bool {
+        let Some(job) = self.unparsed.pop_front() else { return false };
+        self.send_record(*job.into_record(), pool);
+        true
+    }
+
+    /// Parses the endings that have waited too long for an idle moment.
+    #[inline]
+    pub fn parse_overdue(&mut self, pool: &Pool<impl Host>) {
+        let is_overdue = |active_at| pool.reader.now - active_at >= MAX_UNPARSED_AGE;
+        while self.unparsed.front().is_some_and(|job| is_overdue(job.active_at)) {
+            self.parse_one(pool);
+        }
+    }
+
+    fn send_record(&mut self, mut record: Record, pool: &Pool<impl Host>) {
         if is_warm_up(record.index) {
             let failure = record.outcome.into_failure();
-            failure.into_iter().for_each(|failure| self.control.handle_failed_warm_up(failure));
-            return self.admission.handle_end(freed_at);
+            return failure.into_iter().for_each(|it| self.control.handle_failed_warm_up(it));
         }
         record.sending.held_back.aggregator = pool.reader.stats.held_for_aggregator;
         record.sending.held_back.slow_server = self.admission.was_starved;
         self.control.handle_record(&record);
-        let release = self.session_queue.handle_end(&mut record, freed_at, self.admission.cutoff);
-        release.into_iter().for_each(|release| self.release_slot(release));
         // The receiver outlives the phase.
-        let _ = self.records.send(*record);
+        let _ = self.records.send(record);
         self.is_held = self.records.len() >= MAX_WAITING_RECORDS;
     }
 
@@ -185,6 +234,7 @@ impl<'a> Dispatch<'a> {
         };
         let is_full = self.sent >= self.sockets;
         match self.admission.poll_deadline().map(|due| due.min(next_step)) {
+            _ if !self.unparsed.is_empty() => now,
             _ if self.is_held => now + FAST_POLL,
             Some(due) if !is_full || due > now => due.min(now + interval),
             _ if is_full => now + FAST_POLL,
@@ -206,6 +256,7 @@ impl<'a> Dispatch<'a> {
             self.emit(job.give_up(why.clone(), now), pool);
         }
         self.emit_records(pool);
+        while self.parse_one(pool) {}
         debug_assert_eq!((pool.count_requests(), self.admission.in_flight()), (0, 0));
     }
 }

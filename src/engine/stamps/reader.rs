@@ -7,7 +7,8 @@
 //!
 //! Most of a read's cost is the acknowledgement that it sends. So when the loop is so late that the
 //! next tokens may soon be merged with unread ones, it only peeks. A peek yields the bytes and
-//! their stamp, and the bytes are removed from the socket later.
+//! their stamp, and the bytes are removed from the socket later. A loop that is a little late also
+//! peeks at the end of a reply, since the next request can carry that acknowledgement.
 
 use std::io;
 use std::net::SocketAddr;
@@ -32,6 +33,8 @@ use crate::sys::Host;
 const BUFFER_BYTES: usize = 128 * 1024;
 /// The most bytes that peeking leaves in a socket.
 const PEEK_BYTES: usize = 4 * 1024;
+/// If the latest bytes had waited this long, other sockets are probably waiting too.
+const BRIEF_DELAY: Nanos = Nanos::from_micros(100);
 
 /// What is known about one socket's receive queue.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +50,8 @@ pub struct ReceiveQueue {
     pub peer_closed: bool,
     /// The latest gap between two small reads, while the reply is streaming tokens.
     pub token_gap: Option<Nanos>,
+    /// The next read will probably end the reply.
+    pub expects_end: bool,
     /// How many bytes have been handled after a peek, but are still in the socket.
     pub peeked: usize,
     /// The connection's entry in the [`FlowTable`], under the packet clock.
@@ -144,8 +149,12 @@ impl<H: Host> SocketReader<H> {
         Ok((socket, ReceiveQueue { flow, ..ReceiveQueue::default() }))
     }
 
-    /// Stops collecting segments for a socket that has been closed.
-    pub fn forget(&mut self, queue: &ReceiveQueue) {
+    /// Prepares for the closing of a socket.
+    pub fn forget(&mut self, socket: &H::Socket, queue: &ReceiveQueue) {
+        // Bytes that are left in the socket would turn its close into a reset.
+        if queue.peeked > 0 {
+            let _ = self.host.receive(socket, &mut self.buffer[..queue.peeked], false);
+        }
         self.lazy_reads.forget(queue.is_lazy, queue.ack_need);
         if let (Some(flows), Some(flow)) = (&mut self.flows, queue.flow) {
             flows.forget(flow);
@@ -212,7 +221,8 @@ impl<H: Host> SocketReader<H> {
         let is_late =
             queue.token_gap.is_some_and(|token_gap| self.delay > LATE_READ.max(token_gap / 2));
         let may_peek = self.flows.is_none() && !self.quick_ack && !queue.peer_closed;
-        let peeks = is_late && may_peek && queue.peeked < PEEK_BYTES;
+        let hurries_to_refill = queue.expects_end && self.delay > BRIEF_DELAY;
+        let peeks = (is_late || hurries_to_refill) && may_peek && queue.peeked < PEEK_BYTES;
         let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
         let received = loop {
             match self.host.receive(socket, buffer, peeks) {

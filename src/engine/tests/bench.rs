@@ -14,7 +14,9 @@ use crate::engine::{
 };
 use crate::net::Route;
 use crate::protocol::{DIALECTS, Limits};
-use crate::record::{FailureKind, Instant, LoopStats, Nanos, Outcome, Record, Tags, Tokens};
+use crate::record::{
+    FailureKind, Instant, Lengths, LoopStats, Nanos, Outcome, Record, Tags, Tokens,
+};
 use crate::wire::request::{Body, HeadTemplate};
 use crate::workload::sessions::{Gate, Part, Play, Quote, Script, Session, Step, builder};
 use crate::workload::{Label, Renderer, Request};
@@ -69,6 +71,8 @@ pub struct Ran {
     pub peeks: usize,
     pub reads: usize,
     pub polls: u32,
+    /// When the loop emitted its records, in that order. The last ones may be missing.
+    pub emitted: Vec<Instant>,
 }
 
 pub const fn ms(millis: u64) -> Nanos {
@@ -95,6 +99,15 @@ pub fn request(index: u64, text: &[u8]) -> Request {
 /// Requests that are sent as soon as a slot is free.
 pub fn unpaced(count: u64) -> impl Iterator<Item = Request> {
     (0..count).map(|index| request(index, b"{}"))
+}
+
+/// Gives requests an output limit of this many tokens.
+pub fn limited(
+    tokens: usize,
+    requests: impl Iterator<Item = Request>,
+) -> impl Iterator<Item = Request> {
+    let asked = Lengths { output: Tokens::of(tokens), ..Lengths::default() };
+    requests.map(move |request| Request { asked, ..request })
 }
 
 /// Requests that are due `gap` milliseconds apart, the first after one gap.
@@ -220,6 +233,7 @@ impl Bench {
             start
         };
         let (origin, (sender, records)) = (OnceLock::new(), crossbeam_channel::unbounded());
+        world.borrow_mut().records = records.clone();
         let warm_up_overlap = OverlappedWarmUp { origin: &origin, duration: self.duration };
         let mut phase = |queue, warm_up_overlap| {
             engine.run(Phase {
@@ -249,10 +263,10 @@ impl Bench {
         assert!(world.borrow().most_open <= sockets, "there were too many sockets");
         assert!(records.is_sorted_by(|a, b| a.index < b.index), "a request has two records");
         drop(engine);
-        let World { seen, links, peeks, reads, polls, .. } =
+        let World { seen, links, peeks, reads, polls, emitted, .. } =
             Rc::into_inner(world).unwrap().into_inner();
         let origin = origin.get().copied().unwrap_or(start);
-        Ran { records, stats, control, origin, seen, links, peeks, reads, polls }
+        Ran { records, stats, control, origin, seen, links, peeks, reads, polls, emitted }
     }
 }
 

@@ -1,10 +1,10 @@
 //! A busy loop under the packet clock, which reads its steady streams only now and then.
 
-use super::bench::{Bench, Ran, ms, unpaced};
-use super::script::Step::{self, Done, Token, Wait};
+use super::bench::{Bench, Ran, limited, ms, unpaced};
+use super::script::Step::{self, Done, Ending, Token, Wait};
 use super::script::{END, HEAD, Peer, chunk, send};
 use super::world::Incident;
-use crate::record::{FailureKind, Lengths, Nanos, Tokens};
+use crate::record::{FailureKind, Nanos};
 use crate::workload::Request;
 
 const STREAMS: usize = 64;
@@ -64,13 +64,11 @@ fn an_early_end_is_noticed_at_the_next_look_at_the_ring_or_after_one_and_a_half_
 
 #[test]
 fn the_loop_wakes_less_often_while_replies_run_to_their_limit() {
-    let polls = |limit: usize| {
-        let asked = Lengths { output: Tokens::of(limit), ..Lengths::default() };
-        let requests = unpaced(4 * STREAMS as u64).map(move |it| Request { asked, ..it });
-        complete().run(requests).polls
-    };
-    let (exact, early) = (polls(TOKENS), polls(2 * TOKENS));
-    assert!(exact * 4 < early * 3, "{exact} {early}");
+    let polls = |bench: Bench, limit| bench.run(limited(limit, unpaced(4 * STREAMS as u64))).polls;
+    let early = polls(complete(), 2 * TOKENS);
+    for exact in [polls(complete(), TOKENS), polls(busy(&[Ending]), TOKENS + 1)] {
+        assert!(exact * 4 < early * 3, "{exact} {early}");
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod lazy_reads;
 mod load;
 mod network;
 mod property;
+mod refills;
 mod ring;
 mod script;
 mod sessions;

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::bench::{Bench, Ran, ms, request, with_turns};
-use super::script::Step::{self, Close, Done, Lose, Reset, Token, Wait};
+use super::bench::{Bench, Ran, limited, ms, request, with_turns};
+use super::script::Step::{self, Close, Done, Ending, Lose, Reset, Token, Wait};
 use super::script::{Accept, END, HEAD, Peer, send, whole};
 use super::world::Incident;
 use crate::record::{Instant, Nanos, Record};
@@ -36,6 +36,8 @@ struct Case {
     frames: Option<usize>,
     /// Whether even these few streams are read lazily.
     is_busy: bool,
+    /// The output limit of every request, or zero for none.
+    limit: usize,
     /// Each sample's size, number of later turns and pause between turns.
     samples: Vec<(usize, u64, u64)>,
     /// The peers and the replies are each used in turn, and then again from the start.
@@ -51,16 +53,17 @@ fn endings() -> impl Strategy<Value = Vec<Step>> {
 }
 
 fn replies() -> impl Strategy<Value = Vec<Step>> {
-    let stream = |gaps: Vec<(u64, Option<u64>)>| {
+    let stream = |(gaps, end): (Vec<(u64, Option<u64>)>, Vec<Step>)| {
         let tokens =
             gaps.into_iter().flat_map(|(gap, loss)| [Wait(gap), loss.map_or(Wait(0), Lose), Token]);
-        [send(HEAD)].into_iter().chain(tokens).chain([Wait(1), Done, send(END)]).collect::<Vec<_>>()
+        [send(HEAD)].into_iter().chain(tokens).chain([Wait(1)]).chain(end).collect::<Vec<_>>()
     };
     let gaps = || {
         let uneven = vec((0..15u64, option::weighted(0.1, 1..40u64)), 1..6);
         prop_oneof![2 => uneven, 1 => vec((8..10u64, option::weighted(0.02, 1..40u64)), 6..18)]
     };
-    let streams = move || gaps().prop_map(stream);
+    let streams =
+        move || (gaps(), select(vec![vec![Done, send(END)], vec![Ending]])).prop_map(stream);
     let cut = (streams(), prop_oneof![0..19usize, 19..55usize])
         .prop_map(|(steps, kept)| steps.into_iter().take(kept).collect());
     let refusals = select(vec!["500 No", "429 No\r\nretry-after-ms: 20", "503 No"])
@@ -106,6 +109,7 @@ prop_compose! {
         latency in select(vec![Nanos::from_micros(5), Nanos::from_micros(700), ms(4)]),
         call_time in select(vec![1, 1, 110]).prop_map(Nanos::from_micros),
         (frames, is_busy) in (option::of(select(vec![1, 3, 10, 1000])), any::<bool>()),
+        limit in prop_oneof![0..6usize, 6..19usize],
         samples in vec((select(vec![2, 2, 2, 300, 70_000]), 0..BLOCK - 1, 0..30u64), 1..14),
         (peers, replies) in (vec(peers(), 1..8), vec(replies(), 1..10)),
         incidents in vec(incidents(), 0..4),
@@ -115,7 +119,7 @@ prop_compose! {
         let samples = samples.into_iter().map(|(len, later, pause)| (len.min(most), later, pause)).collect();
         Case {
             slots, ahead, spares, gap, duration, retries, requests_per_connection, idle_timeout,
-            latency, call_time, frames, is_busy, samples, peers, replies, incidents,
+            latency, call_time, frames, is_busy, limit, samples, peers, replies, incidents,
         }
     }
 }
@@ -138,14 +142,15 @@ impl Case {
         policy.timeouts.idle = self.idle_timeout.map(ms);
         let bench =
             self.incidents.into_iter().fold(bench, |bench, (at, incident)| bench.at(at, incident));
-        bench.run(self.samples.into_iter().zip(0..).map(move |((len, later, pause), nth)| {
+        let samples = self.samples.into_iter().zip(0..).map(move |((len, later, pause), nth)| {
             let due_after = gap.map(|gap| ms(gap * nth));
             with_turns(
                 Request { due_after, ..request(nth * BLOCK, &vec![b'x'; len]) },
                 later,
                 pause,
             )
-        }))
+        });
+        bench.run(limited(self.limit, samples))
     }
 
     fn stalled(&self) -> Nanos {
@@ -198,11 +203,11 @@ fn assert_the_record_is_true(case: &Case, ran: &Ran, record: &Record) {
     let sending = record.sending;
     let attempts = Vec::from_iter(ran.seen.iter().filter(|seen| seen.index == record.index));
     assert!(attempts.len() as u32 <= 1 + sending.replays + sending.retries, "{record:?}");
-    assert!(
-        sending.retries <= case.retries
-            && sending.send_lag <= case.stalled() + ms(2) + case.call_time.times(50.0),
-        "{record:?}"
-    );
+    // If the ring misses the end of a lazy stream, the silence after it shows that end.
+    let may_miss_an_end = case.is_busy && case.frames.is_some_and(|frames| frames < 1000);
+    let silence = if may_miss_an_end { ms(35) } else { Nanos::ZERO };
+    let longest_lag = case.stalled() + silence + ms(2) + case.call_time.times(50.0);
+    assert!(sending.retries <= case.retries && sending.send_lag <= longest_lag, "{record:?}");
     assert!(record.end - released(record) <= TIMEOUT + case.stalled() + ms(25), "{record:?}");
     assert!(
         case.duration.is_none_or(|span| released(record) <= ran.origin + ms(span)),

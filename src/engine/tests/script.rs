@@ -15,6 +15,8 @@ pub enum Step {
     Token,
     /// The end marker.
     Done,
+    /// A last token event, the end marker and the end of the body, all in one segment.
+    Ending,
     /// Waits this many milliseconds.
     Wait(u64),
     /// The next bytes are lost, and come again after this many milliseconds.
@@ -85,9 +87,9 @@ pub struct Seen {
     pub nth: usize,
     pub connection: usize,
     pub is_reuse: bool,
-    /// When each [`Step::Token`] of its reply reached the client's machine.
+    /// When each token of its reply reached the client's machine.
     pub tokens: Vec<Instant>,
-    /// The client has read the reply's [`Step::Done`].
+    /// The client has read the reply's end marker.
     pub is_read_to_end: bool,
 }
 

@@ -246,6 +246,12 @@ impl ReplyReader {
         self.body.events.events_left()
     }
 
+    /// Whether `bytes` would complete the response, to judge by HTTP's framing alone.
+    #[inline]
+    pub fn is_completed_by(&self, bytes: &[u8]) -> bool {
+        !self.is_broken && self.http.is_completed_by(bytes)
+    }
+
     /// Whether any byte of the response has arrived.
     #[inline]
     pub fn has_begun(&self) -> bool {

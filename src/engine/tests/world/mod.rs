@@ -15,15 +15,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_channel::Receiver;
 use mio::Token;
 
 pub use self::host::Virtual;
 use super::bench::address;
 use super::ring::Ring;
-use super::script::{Accept, Peer, Seen, Step, chunk, token};
+use super::script::{Accept, END, Peer, Seen, Step, chunk, token};
 use crate::engine::control::Control;
 use crate::engine::schedule::RequestQueue;
-use crate::record::{Instant, Nanos, WallTime};
+use crate::record::{Instant, Nanos, Record, WallTime};
 use crate::sys::{Readiness, Segment};
 
 /// Unread bytes are acknowledged after this time, or once there are more than this many.
@@ -129,6 +130,11 @@ impl Link {
         self.unread.len() >= self.low_water.max(1)
     }
 
+    /// Whether the client has left bytes in the socket, so that closing it resets the connection.
+    pub fn has_unread_bytes(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
     /// Whether the client still holds the socket, although it is of no more use.
     pub fn is_leaked(&self) -> bool {
         let has_ended = self.got_close || self.is_broken;
@@ -159,6 +165,9 @@ pub struct World {
     pub reads: usize,
     pub polls: u32,
     pub ring: Ring,
+    pub records: Receiver<Record>,
+    /// When each of those records was emitted.
+    pub emitted: Vec<Instant>,
     server: Server,
     timeline: BTreeMap<(Instant, usize), Occurrence>,
     planned: usize,
@@ -188,6 +197,8 @@ impl World {
             peeks: 0,
             reads: 0,
             ring: Ring::default(),
+            records: crossbeam_channel::never(),
+            emitted: Vec::new(),
             server,
             timeline: BTreeMap::new(),
             planned: 0,
@@ -218,6 +229,7 @@ impl World {
     }
 
     fn system_call(&mut self) -> &mut Self {
+        self.emitted.resize(self.emitted.len().max(self.records.len()), self.now);
         self.pass_until(self.now + self.call_time);
         self
     }
@@ -366,9 +378,11 @@ impl World {
         if !link.is_open || link.is_broken {
             return;
         }
+        let event = |nth: usize| chunk(&token(&format!("{} ", self.seen[nth].index)));
         let bytes = match (&step, serving) {
             (Step::Send(bytes), _) => bytes.clone(),
-            (Step::Token, Some(nth)) => chunk(&token(&format!("{} ", self.seen[nth].index))).into(),
+            (Step::Token, Some(nth)) => event(nth).into(),
+            (Step::Ending, Some(nth)) => (event(nth) + &chunk("[DONE]") + END).into(),
             (Step::Done, Some(_)) => chunk("[DONE]").into(),
             (Step::Lose(millis), _) => return link.loses_next = Some(Nanos::from_millis(*millis)),
             (Step::Repeat, _) => {
@@ -437,12 +451,12 @@ impl World {
         let unacknowledged = link.unacknowledged;
         link.unacknowledged += bytes.len();
         link.unread.extend(bytes);
-        match (step, serving) {
-            (Step::Token, Some(nth)) => self.seen[nth].tokens.push(self.now),
-            (Step::Done, Some(nth)) => {
-                link.marker = Some((nth, link.unread.len() - "\n\n\r\n".len()))
-            }
-            _ => {}
+        if let (Step::Token | Step::Ending, Some(nth)) = (&step, serving) {
+            self.seen[nth].tokens.push(self.now);
+        }
+        if let (Step::Done | Step::Ending, Some(nth)) = (&step, serving) {
+            let rest = if matches!(step, Step::Ending) { END } else { "" };
+            link.marker = Some((nth, link.unread.len() - "\n\n\r\n".len() - rest.len()));
         }
         (link.stamp, link.awaits_answer) = (link.wants_stamps.then_some(stamp), false);
         let (is_readable, sent) = (link.is_readable(), link.acknowledgements);
