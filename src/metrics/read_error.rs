@@ -37,6 +37,8 @@ pub enum ReadError {
         "{path} has over {most} token events, which is too many to explain. Give its first lines, cut with `head`"
     )]
     TooManyEvents { path: PathBuf, most: usize },
+    #[error(transparent)]
+    NoThread(io::Error),
 }
 
 impl ReadError {

@@ -1,10 +1,10 @@
 //! The threads of one phase of a run, such as the warm-up or the measured requests: a feeder of
 //! requests, a builder of sessions' later requests, the event loops, and a consumer of records.
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Scope, ScopedJoinHandle};
-use std::{io, panic};
 
 use crossbeam_channel::Receiver;
 
@@ -17,6 +17,7 @@ use crate::engine::{
 use crate::net::Route;
 use crate::record::{Failure, Instant, LoopStats, Nanos, Record, Shard};
 use crate::sys;
+use crate::sys::scoped_thread::{self, join};
 use crate::workload::Request;
 use crate::workload::sessions::builder;
 
@@ -228,15 +229,11 @@ fn spawn<'scope, T: Send + 'scope>(
     cpus: &'scope [usize],
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> io::Result<ScopedJoinHandle<'scope, T>> {
-    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || {
+    scoped_thread::spawn(scope, name, move || {
         if !cpus.is_empty() {
             // The CPUs were checked against those allowed when the flags were read.
             let _ = sys::pin_thread(cpus);
         }
         work()
     })
-}
-
-fn join<T>(handle: ScopedJoinHandle<'_, T>) -> T {
-    handle.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }

@@ -17,6 +17,7 @@ mod memory;
 #[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "linux/mod.rs")]
 #[cfg_attr(any(not(target_os = "linux"), feature = "portable"), path = "portable.rs")]
 mod platform;
+pub mod scoped_thread;
 mod segment;
 mod stamp_keeper;
 pub mod text_file;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::{panic, thread};
+use std::thread;
 
 use crossbeam_channel::Sender;
 
@@ -12,6 +12,7 @@ use crate::metrics::{
 };
 use crate::net::Secrets;
 use crate::record::{Instant, LoopStats, Nanos, Note, Origin, Record};
+use crate::sys::scoped_thread;
 
 /// No machine has been up for longer, so a later reading of its clock is damage.
 const LONGEST_UPTIME: Nanos = Nanos::from_secs(100 * 366 * 24 * 3600);
@@ -45,11 +46,12 @@ pub fn count_records(
     observer.handle_start(origin, &facts);
     let stats = thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(BATCHES_AHEAD);
-        let reading = scope.spawn(|| read_in_order(&mut readers, origin, sender));
+        let read = || read_in_order(&mut readers, origin, sender);
+        let reading = scoped_thread::spawn(scope, "reader", read).map_err(ReadError::NoThread)?;
         for (record, figures) in batches.into_iter().flatten() {
             aggregator.add_measured(record, figures, observer);
         }
-        reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        scoped_thread::join(reading)
     })?;
     let summary = aggregator.conclude(&stats);
 

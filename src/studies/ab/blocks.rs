@@ -1,6 +1,5 @@
 //! Runs the blocks of `ab`, each as `tokenwire run` would, and saves their records.
 
-use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,7 @@ use crate::run::plan::{Plan, TokenizerCache, with_label};
 use crate::run::{self, Caller, Listener, Outline, RunError, SharedWorkload, Turn};
 use crate::studies::StudyError;
 use crate::studies::runner::FirstNotes;
-use crate::sys;
+use crate::sys::{self, scoped_thread};
 
 /// A block's requests may take this many times as long as the block should, and at least this long.
 const PATIENCE: (f64, Nanos) = (10.0, Nanos::from_secs(10));
@@ -150,10 +149,10 @@ impl Measurer for Blocks<'_> {
         let (first, second, paths) = (first?, second?, self.paths);
         let (first, second) = match self.is_simultaneous {
             true => thread::scope(|scope| {
-                let other = scope.spawn(|| run(&second, paths, None));
+                let other = scoped_thread::spawn(scope, "side", || run(&second, paths, None))?;
                 let own = run(&first, paths, None);
-                (own, other.join().unwrap_or_else(|panic| resume_unwind(panic)))
-            }),
+                Ok::<_, RunError>((own, scoped_thread::join(other)))
+            })?,
             false => (Ok(run(&first, paths, None)?), run(&second, paths, None)),
         };
         Ok([self.of_same_model(order[0], first?)?, self.of_same_model(order[1], second?)?])

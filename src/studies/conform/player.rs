@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::{io, thread};
 
 use super::adapter::Adapter;
 use super::answer::{Answer, End};
@@ -15,7 +15,7 @@ use super::script::Script;
 use super::stream::Stream;
 use super::upstream::{Exchange, Upstream};
 use crate::record::Nanos;
-use crate::sys;
+use crate::sys::{self, scoped_thread};
 
 /// A token is held back if it takes this long. A busy machine delays one by far less.
 const MAX_DELAY: Nanos = Nanos::from_millis(80);
@@ -133,9 +133,11 @@ impl Player<'_> {
             Vec::from_iter(scripts.iter().map(|it| self.upstream.offer(it.to_stream())));
         let patience = self.patience;
         let answers = thread::scope(|scope| {
-            let calls = exchanges.iter().map(|it| scope.spawn(move || gateway.ask(it, patience)));
-            let answers = Vec::from_iter(calls).into_iter().map(|call| call.join());
-            Vec::from_iter(answers.map(|answer| answer.unwrap_or(Err(Reason::NotRun))))
+            let call = |it| scoped_thread::spawn(scope, "call", move || gateway.ask(it, patience));
+            let calls = Vec::from_iter(exchanges.iter().map(Arc::as_ref).map(call));
+            let answer =
+                |call: io::Result<_>| call.map_or(Err(Reason::NotRun), scoped_thread::join);
+            Vec::from_iter(calls.into_iter().map(answer))
         });
         self.upstream.clear();
         let trials =

@@ -12,7 +12,7 @@ use crate::run::config::{Config, Configurable, Topic};
 use crate::run::plan::{Plan, TokenizerCache};
 use crate::run::{self, Caller, Listener, RunError};
 use crate::studies::StudyError;
-use crate::sys;
+use crate::sys::{self, scoped_thread};
 
 /// The server is left idle for this long between two loads, so that a reader can tell them apart.
 const PAUSE: Nanos = Nanos::from_millis(100);
@@ -112,12 +112,12 @@ impl Prober for RealServer<'_> {
             (Arc::new(AtomicBool::new(false)), self.deadline, self.interrupt);
         let observer = load.duration.map(|_| &mut self.file as &mut dyn Observer);
         let finished = std::thread::scope(|scope| {
-            scope.spawn(|| {
+            scoped_thread::spawn(scope, "deadline", || {
                 while !(stop.load(Relaxed) || interrupt.load(Relaxed) || sys::now() >= deadline) {
                     std::thread::sleep(POLL.into());
                 }
                 stop.store(true, Relaxed);
-            });
+            })?;
             let finished = run::run(
                 &plan,
                 Caller { interrupt: Arc::clone(&stop), observer, ..Caller::default() },
