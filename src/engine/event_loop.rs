@@ -14,6 +14,8 @@ use crate::sys::{Host, MAX_EVENTS, Os, Readiness, Ring};
 
 /// How long sending, connecting or deferred work may keep the loop from reading.
 const TIME_SLICE: Nanos = Nanos::from_micros(100);
+/// The longest that due lazy reads give way to replies that are ending.
+const MAX_LAZY_READ_DELAY: Nanos = Nanos::from_millis(10);
 /// The most spare sockets that may be connecting at once, so that the server's accept queue does
 /// not overflow.
 const MAX_PENDING_SPARES: usize = 64;
@@ -154,7 +156,7 @@ impl<H: Host> Engine<H> {
         let (began, sockets) = (pool.measured_since, dispatch.sockets);
         // The first poll does not wait. It only finds the sockets that were closed since the last
         // phase.
-        let (mut deadline, mut idle_until) = (began, began);
+        let (mut deadline, mut idle_until, mut caught_up_at) = (began, began, began);
         loop {
             let had_requests = dispatch.admission.in_flight() > 0;
             poller.wait(pool, deadline)?;
@@ -175,16 +177,23 @@ impl<H: Host> Engine<H> {
             }
             let sends_until =
                 if had_requests { pool.reader.now + pool.reader.time_for_sends() } else { began };
-            let polled_at = pool.reader.now;
+            let (polled_at, ended_before) = (pool.reader.now, dispatch.ended);
             for &event in &poller.events {
                 pool.handle_event(event, poller.quiet_at);
                 dispatch.refill(pool, sends_until);
             }
-            // Hundreds of lazy reads can be due at once. They are cut short, so that the next poll finds
-            // ended replies soon. But they get as much time as the events took, so that they cannot starve.
+            let due_reads = pool.reader.find_due_reads();
+            if due_reads == 0 {
+                caught_up_at = pool.reader.now;
+            }
+            // Hundreds of lazy reads can be due at once. They wait while replies are ending, and are cut
+            // short so that the next poll finds ended replies soon. But they soon get as much time as the
+            // events took, so that they cannot starve.
+            let gives_way = dispatch.ended > ended_before
+                && pool.reader.now < caught_up_at + MAX_LAZY_READ_DELAY;
             let lazy_until = pool.reader.now + TIME_SLICE.max(pool.reader.now - polled_at);
-            for _ in 0..pool.reader.find_due_reads() {
-                if pool.reader.now >= lazy_until {
+            for _ in 0..due_reads {
+                if gives_way || pool.reader.now >= lazy_until {
                     break;
                 }
                 pool.read_due();

@@ -36,6 +36,8 @@ pub struct Dispatch<'a> {
     is_held: bool,
     /// How many requests the pool holds.
     sent: usize,
+    /// How many requests have ended.
+    pub ended: u64,
     /// The most requests that the pool may hold.
     pub sockets: usize,
     /// When the latest request ended, or a session began.
@@ -50,7 +52,7 @@ impl<'a> Dispatch<'a> {
             admission = admission.with_warm_up(warm_up_overlap);
         }
         let session_queue = SessionQueue::new(phase.orders, phase.longest_idle);
-        let (unparsed, is_held, sent, active_at) = Default::default();
+        let (unparsed, is_held, sent, ended, active_at) = Default::default();
         Self {
             admission,
             control,
@@ -59,6 +61,7 @@ impl<'a> Dispatch<'a> {
             unparsed,
             is_held,
             sent,
+            ended,
             sockets,
             active_at,
         }
@@ -88,7 +91,7 @@ impl<'a> Dispatch<'a> {
 
     fn emit(&mut self, finished: Finished, pool: &mut Pool<impl Host>) {
         pool.reader.poll_pacer.postpone_sleep(pool.reader.now);
-        self.sent -= 1;
+        (self.sent, self.ended) = (self.sent - 1, self.ended + 1);
         self.control.in_flight.fetch_sub(1, Relaxed);
         match finished {
             Finished::Recorded { mut record, freed_at } => {

@@ -8,6 +8,7 @@
 //! connection is on *trial* until its server has sent without waiting for an acknowledgement. Until the
 //! first one has passed, only one is on trial at a time. `docs/timing.md` has the limits.
 
+use super::ack_ramp::RAMP_BATCH;
 use crate::record::{Instant, Nanos};
 use crate::sys::TcpState;
 
@@ -22,8 +23,11 @@ pub const BUSY_SPACING: Nanos = Nanos::from_micros(200);
 
 /// The most segments that wait in a socket. Even at a page each, they fit into the default receive buffer.
 const BATCH: u64 = 24;
+/// Batches have this many different sizes. TCP acknowledges every second or third segment of a batch. If
+/// all streams did that in the same steps of a server on this machine, those steps would take longer.
+const BATCH_SIZES: u64 = 6;
 /// A trial needs this many segments for its answer.
-const TRIAL_BATCH: u64 = 6;
+const TRIAL_SEGMENTS: u64 = 6;
 /// A loop gives up if this many of its first trials end in a silence. On a path with jitter, the token that
 /// an acknowledgement releases may come too late to be recognised.
 const MAX_SUSPICIONS: u32 = 8;
@@ -51,9 +55,11 @@ pub struct Pace {
 pub enum AckNeed {
     #[default]
     Unknown,
-    /// A trial is on. When it began, TCP had received this many more segments than it had sent.
     OnTrial {
+        /// How many more segments TCP had received than sent when the trial began.
         surplus: u32,
+        /// How many segments have been read since.
+        segments: u64,
     },
     /// A token was overdue in a trial. The next read shows whether the acknowledgement released it.
     Suspected,
@@ -76,6 +82,7 @@ pub struct LazyReads {
     server: AckNeed,
     /// The mean gap of the stream that was last left unread.
     pub(super) latest_mean_gap: Nanos,
+    batches: u64,
     /// The ring is polled fast until this instant.
     fast_poll_until: Instant,
 }
@@ -139,9 +146,10 @@ impl LazyReads {
         std::mem::replace(flag, true)
     }
 
-    /// How many segments may wait in a lazy socket.
-    pub fn batch(&self) -> u64 {
-        if self.server == AckNeed::Unknown { TRIAL_BATCH } else { BATCH }
+    /// How many segments may wait in the next socket that is left unread.
+    pub fn next_batch(&mut self) -> u64 {
+        self.batches = self.batches.wrapping_add(1);
+        BATCH - self.batches % BATCH_SIZES
     }
 
     /// Whether a stream of this `pace` may be left unread, in a loop with this many steady `streams`.
@@ -176,7 +184,7 @@ impl Pace {
 impl AckNeed {
     /// A trial that begins while TCP has this `state`.
     pub fn on_trial(state: Option<&TcpState>) -> Self {
-        Self::OnTrial { surplus: state.map_or(0, surplus_of) }
+        Self::OnTrial { surplus: state.map_or(0, surplus_of), segments: 0 }
     }
 
     fn is_pending(self) -> bool {
@@ -187,12 +195,17 @@ impl AckNeed {
     pub fn after(self, pace: Option<Pace>, state: Option<&TcpState>) -> Self {
         match (self, pace, state) {
             // Under Nagle's algorithm, every small segment but the last has been acknowledged.
-            (Self::OnTrial { surplus }, Some(_), Some(state))
+            (Self::OnTrial { surplus, .. }, Some(_), Some(state))
                 if surplus_of(state).wrapping_sub(surplus).cast_signed() > 1 =>
             {
                 Self::SendsFreely
             }
-            (Self::OnTrial { .. }, Some(pace), _) if pace.segments >= TRIAL_BATCH => Self::MayWait,
+            (Self::OnTrial { surplus, segments }, Some(pace), _) if pace.segments >= RAMP_BATCH => {
+                match segments + pace.segments {
+                    TRIAL_SEGMENTS.. => Self::MayWait,
+                    segments => Self::OnTrial { surplus, segments },
+                }
+            }
             (Self::Suspected, None, _) => Self::MayWait,
             (Self::OnTrial { .. } | Self::Suspected, ..) => Self::Unknown,
             (known, ..) => known,

@@ -6,6 +6,7 @@
 //! widens the bounds where the client's late reading held the server back. `docs/timing.md` explains
 //! the method.
 
+mod ack_ramp;
 mod backpressure;
 mod clock;
 mod flows;

@@ -1,5 +1,6 @@
 //! Decides, after each read, whether a socket is [lazy](super::lazy_reads) until its next one.
 
+use super::ack_ramp::RAMP_BATCH;
 use super::flows::Expectation;
 use super::lazy_reads::{AckNeed, Pace};
 use super::reader::{ReceiveQueue, SocketReader};
@@ -47,9 +48,15 @@ impl<H: Host> SocketReader<H> {
         });
         // The last event before the limit is read at once, so that the next request is not late.
         let expectation = pace.map(|pace| self.begin_batch(socket, queue, pace, events_left - 1));
+        if expectation.is_none() && matches!(queue.ack_need, AckNeed::OnTrial { .. }) {
+            self.lazy_reads.set_need(&mut queue.ack_need, AckNeed::Unknown);
+        }
         let is_unproven = was_on_trial && queue.ack_need != AckNeed::SendsFreely;
         if expectation.is_none() && (is_overdue || is_unproven) {
             self.host.acknowledge(socket);
+        } else if queue.is_lazy && events_left == 1 && need == AckNeed::SendsFreely {
+            // The next request can carry the last acknowledgement, which makes the refill cheaper.
+            self.host.delay_acknowledgements(socket);
         }
         if let Some(since) = queue.overdue_since.take()
             && is_unproven
@@ -71,13 +78,19 @@ impl<H: Host> SocketReader<H> {
         most: u64,
     ) -> Expectation {
         if queue.ack_need == AckNeed::Unknown {
-            // A new connection would acknowledge its first segments at once, and prove nothing.
-            self.host.delay_acknowledgements(socket);
             let trial = AckNeed::on_trial(self.host.tcp_state(socket).as_ref());
             self.lazy_reads.set_need(&mut queue.ack_need, trial);
+            queue.ack_ramp.restart();
         }
+        let batch = if queue.ack_ramp.take_read() {
+            // Prompt acknowledgements would prove nothing in a trial, and would undo the ramp.
+            self.host.delay_acknowledgements(socket);
+            RAMP_BATCH
+        } else {
+            self.lazy_reads.next_batch()
+        };
         self.lazy_reads.latest_mean_gap = pace.mean_gap;
-        let (batch, patience) = (self.lazy_reads.batch(), pace.patience());
+        let patience = pace.patience();
         let overdue_at = queue.floor + patience;
         Expectation { len: pace.latest_len, segments: batch.min(most), patience, overdue_at }
     }

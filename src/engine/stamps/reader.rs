@@ -16,6 +16,7 @@ use std::net::SocketAddr;
 use mio::Token;
 
 use super::LATE_READ;
+use super::ack_ramp::AckRamp;
 use super::backpressure::Backpressure;
 use super::clock::{ClockMap, ClockPair};
 use super::flows::{DueRead, FlowId, FlowTable};
@@ -62,6 +63,7 @@ pub struct ReceiveQueue {
     pub overdue_since: Option<Instant>,
     pub pace: Option<Pace>,
     pub ack_need: AckNeed,
+    pub ack_ramp: AckRamp,
     /// In one of its trials, an overdue token came just after an acknowledgement.
     pub seemed_to_wait: bool,
     pub path_stats: PathStats,
@@ -296,7 +298,7 @@ impl<H: Host> SocketReader<H> {
         now: ClockPair,
     ) {
         let Self { host, ends, clock, .. } = self;
-        let ReceiveQueue { floor, path_stats, backpressure, nagle_wait, .. } = queue;
+        let ReceiveQueue { floor, path_stats, backpressure, nagle_wait, ack_ramp, .. } = queue;
         let may_have_waited = |host: &H, path_stats: &mut PathStats, at| {
             path_stats.handle_state(host.tcp_state(socket), now.instant);
             path_stats.may_have_waited(at, evidence.empty_at)
@@ -304,8 +306,9 @@ impl<H: Host> SocketReader<H> {
         if let Some(flows) = &mut self.flows {
             flows.drain(host, clock, now);
             if let Some(reassembler) = queue.flow.and_then(|flow| flows.reassembler(flow)) {
-                let saw_out_of_order = reassembler.has_duplicates()
-                    && may_have_waited(host, path_stats, evidence.empty_at);
+                let (before, has_duplicates) = (*floor, reassembler.has_duplicates());
+                let saw_out_of_order =
+                    has_duplicates && may_have_waited(host, path_stats, evidence.empty_at);
                 let received = path_stats.state().map(|state| state.received);
                 let evidence = SocketEvidence { saw_out_of_order, received, ..evidence };
                 reassembler.take(len, evidence, |end, Stamp { at, slack }| {
@@ -315,6 +318,8 @@ impl<H: Host> SocketReader<H> {
                     *floor = stamp.at;
                     ends.push((end, Arrival { stamp, is_exact: stamp.slack == Nanos::ZERO }));
                 });
+                let first = ends.first().map_or(before, |(_, first)| first.stamp.at);
+                ack_ramp.handle_read(first - before, has_duplicates);
             }
         }
         // Any bytes that have no captured segment get the socket's stamp.

@@ -1,7 +1,7 @@
 //! A busy loop under the packet clock, which reads its steady streams only now and then.
 
 use super::bench::{Bench, Ran, limited, ms, unpaced};
-use super::script::Step::{self, Done, Ending, Token, Wait};
+use super::script::Step::{self, Done, Ending, Repeat, Token, Wait};
 use super::script::{END, HEAD, Peer, chunk, send};
 use super::world::Incident;
 use crate::record::{FailureKind, Nanos};
@@ -41,6 +41,25 @@ fn most_reads_are_spared_and_every_stamp_is_exact() {
 }
 
 #[test]
+fn the_server_never_takes_a_late_acknowledgement_for_a_loss() {
+    let ran = complete().run(unpaced(3 * STREAMS as u64));
+    assert_eq!(ran.links.iter().map(|link| link.probes).sum::<usize>(), 0);
+}
+
+#[test]
+fn a_long_silence_or_a_segment_that_comes_twice_starts_the_ramp_again() {
+    let reads = |first: &[Step]| {
+        let more = std::iter::repeat_n([Wait(10), Token], TOKENS).flatten();
+        let ending = Vec::from_iter(first.iter().cloned().chain(more).chain([Ending]));
+        busy(&ending).run(unpaced(STREAMS as u64)).assert_ok(STREAMS).reads / STREAMS
+    };
+    for first in [&[Wait(4), Repeat, Wait(6), Token][..], &[Wait(250), Token]] {
+        let more_reads = reads(first) - reads(&[Wait(10), Token]);
+        assert!((10..=18).contains(&more_reads), "{more_reads}");
+    }
+}
+
+#[test]
 fn a_quiet_loop_reads_every_token_at_once() {
     assert!(complete().run(unpaced(8)).reads >= 8 * TOKENS);
 }
@@ -60,6 +79,19 @@ fn an_early_end_is_noticed_at_the_next_look_at_the_ring_or_after_one_and_a_half_
             assert!(longest <= ms(bound) && longest > ms(silence) / 3, "{longest}");
         }
     }
+}
+
+#[test]
+fn lazy_reads_give_way_to_a_flood_of_ends_only_briefly() {
+    let tokens = std::iter::repeat_n([Wait(10), Token], TOKENS / 2).flatten();
+    let long = Vec::from_iter([send(HEAD)].into_iter().chain(tokens).chain([Wait(10), Ending]));
+    let bench = Bench::new(STREAMS + 4, move |seen| {
+        if seen.nth < STREAMS { long.clone() } else { vec![send(HEAD), Ending] }
+    });
+    let bench = bench.with_ring(100_000).with(|it| it.world.call_time = Nanos::from_micros(20));
+    let ran = bench.with(|it| it.duration = Some(ms(700))).run(unpaced(u64::MAX));
+    let longest_lag = ran.each(|record| record.sending.send_lag).into_iter().max().unwrap();
+    assert!(longest_lag > ms(9) && longest_lag < ms(35), "{longest_lag}");
 }
 
 #[test]

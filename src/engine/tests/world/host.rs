@@ -133,8 +133,8 @@ impl Host for Virtual {
             link.marker.iter_mut().for_each(|(_, end)| *end -= len);
         }
         let received = Received { len, stamp: link.stamp };
-        let (is_keeping, acknowledges) = (!link.kept.is_empty(), !peeks && !link.delays_acks);
-        if acknowledges {
+        let is_keeping = !link.kept.is_empty();
+        if !peeks && (!link.delays_acks || link.unacknowledged_at.len() > 1) {
             world.acknowledge(socket.id);
         }
         if !peeks && is_keeping {

@@ -30,6 +30,8 @@ use crate::sys::{Readiness, Segment};
 /// Unread bytes are acknowledged after this time, or once there are more than this many.
 const ACK_DELAY: Nanos = Nanos::from_millis(40);
 const ACK_BYTES: usize = 536;
+/// A sender waits this much longer than two round trips before it probes.
+const PROBE_MARGIN: Nanos = Nanos::from_millis(2);
 
 /// Something that happens to the client.
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +104,13 @@ pub struct Link {
     received: u32,
     acknowledgements: u32,
     unacknowledged: usize,
-    /// Even a read sends no acknowledgement.
+    /// When each of the unacknowledged segments arrived.
+    unacknowledged_at: Vec<Instant>,
+    /// The peer's smoothed estimate of how long an acknowledgement is delayed.
+    usual_ack_delay: Nanos,
+    /// How often the peer would have sent a tail loss probe.
+    pub probes: usize,
+    /// A read of a single segment sends no acknowledgement.
     delays_acks: bool,
     low_water: usize,
     /// When bytes last left for the peer.
@@ -128,6 +136,14 @@ pub struct Link {
 impl Link {
     fn is_readable(&self) -> bool {
         self.unread.len() >= self.low_water.max(1)
+    }
+
+    /// Counts a probe if the peer has waited too long since its latest segment.
+    fn count_probe(&mut self, now: Instant) {
+        let patience = self.usual_ack_delay + self.usual_ack_delay + PROBE_MARGIN;
+        if let [_, .., latest] = self.unacknowledged_at[..] {
+            self.probes += usize::from(now - latest > patience);
+        }
     }
 
     /// Whether the client has left bytes in the socket, so that closing it resets the connection.
@@ -333,7 +349,10 @@ impl World {
 
     fn acknowledge(&mut self, id: usize) {
         let link = &mut self.links[id];
-        if std::mem::take(&mut link.unacknowledged) > 0 {
+        link.count_probe(self.now);
+        if let Some(oldest) = std::mem::take(&mut link.unacknowledged_at).first() {
+            link.usual_ack_delay = link.usual_ack_delay.times(0.875) + (self.now - *oldest) / 8;
+            link.unacknowledged = 0;
             link.acknowledgements += 1;
             self.plan(self.now + self.latency, Occurrence::Acknowledged(id));
         }
@@ -449,7 +468,9 @@ impl World {
             return;
         }
         let unacknowledged = link.unacknowledged;
+        link.count_probe(self.now);
         link.unacknowledged += bytes.len();
+        link.unacknowledged_at.push(self.now);
         link.unread.extend(bytes);
         if let (Step::Token | Step::Ending, Some(nth)) = (&step, serving) {
             self.seen[nth].tokens.push(self.now);
