@@ -188,8 +188,9 @@ impl<H: Host> Engine<H> {
             }
             // Hundreds of lazy reads can be due at once. They wait while replies are ending, and are cut
             // short so that the next poll finds ended replies soon. But they soon get as much time as the
-            // events took, so that they cannot starve.
+            // events took, so that they cannot starve. A server on trial may be waiting for its read.
             let gives_way = dispatch.ended > ended_before
+                && !pool.reader.lazy_reads.has_trials()
                 && pool.reader.now < caught_up_at + MAX_LAZY_READ_DELAY;
             let lazy_until = pool.reader.now + TIME_SLICE.max(pool.reader.now - polled_at);
             for _ in 0..due_reads {

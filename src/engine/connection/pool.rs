@@ -281,8 +281,11 @@ impl<H: Host> Pool<H> {
         }
     }
 
-    /// Gives up every request in flight.
+    /// Gives up every request in flight, and leaves the idle sockets empty.
     pub fn give_up(&mut self, why: &Outcome) {
+        for token in std::mem::take(&mut self.peeked) {
+            self.consume_peeked(token);
+        }
         for token in Vec::from_iter(self.entries.iter().flatten().map(|(token, _)| *token)) {
             self.catch_up(token);
         }

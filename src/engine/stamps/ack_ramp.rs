@@ -5,12 +5,12 @@
 //! socket's first lazy reads take two segments each. The first of the two has waited for a whole gap, which
 //! raises the server's estimate of the round trip, until a long batch no longer looks like a loss.
 
-use crate::record::Nanos;
+use crate::record::{Instant, Nanos};
 
 /// How many segments a read of the ramp takes. A single unacknowledged segment causes no probe.
 pub const RAMP_BATCH: u64 = 2;
 /// Six reads would raise the estimate far enough. But Linux has an allowance of 16 prompt acknowledgements,
-/// which would lower it again. Any acknowledgement uses up one of them.
+/// which would lower it again. Any acknowledgement uses up one of them, so the ramp leaves two at most.
 const RAMP_READS: u8 = 14;
 /// Linux renews that allowance after a silence this long, and when a segment comes twice.
 const LONG_SILENCE: Nanos = Nanos::from_millis(200);
@@ -18,6 +18,8 @@ const LONG_SILENCE: Nanos = Nanos::from_millis(200);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AckRamp {
     reads_left: u8,
+    /// When the latest bytes arrived, even those of an earlier reply.
+    latest_at: Instant,
 }
 
 impl AckRamp {
@@ -25,10 +27,10 @@ impl AckRamp {
         self.reads_left = RAMP_READS;
     }
 
-    /// Notes a read, and the `silence` before its first segment.
+    /// Notes bytes that arrived `at` this instant, in a read that may have had duplicates.
     #[inline]
-    pub fn handle_read(&mut self, silence: Nanos, has_duplicates: bool) {
-        if silence > LONG_SILENCE || has_duplicates {
+    pub fn handle_bytes(&mut self, at: Instant, has_duplicates: bool) {
+        if at - std::mem::replace(&mut self.latest_at, at) > LONG_SILENCE || has_duplicates {
             self.restart();
         }
     }

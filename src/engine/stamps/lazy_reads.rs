@@ -26,8 +26,8 @@ const BATCH: u64 = 24;
 /// Batches have this many different sizes. TCP acknowledges every second or third segment of a batch. If
 /// all streams did that in the same steps of a server on this machine, those steps would take longer.
 const BATCH_SIZES: u64 = 6;
-/// A trial needs this many segments for its answer.
-const TRIAL_SEGMENTS: u64 = 6;
+/// A trial fails after this many segments. Four can pass it, and the rest allow for stray acknowledgements.
+const TRIAL_SEGMENTS: u64 = 10;
 /// A loop gives up if this many of its first trials end in a silence. On a path with jitter, the token that
 /// an acknowledgement releases may come too late to be recognised.
 const MAX_SUSPICIONS: u32 = 8;
@@ -96,6 +96,10 @@ impl LazyReads {
         self.lazy_sockets > 0
     }
 
+    pub fn has_trials(&self) -> bool {
+        self.trials > 0
+    }
+
     /// The longest that the loop may go without a look at the ring.
     ///
     /// A reply's last event before its limit wakes the loop by itself. So only a reply that ends early
@@ -104,7 +108,7 @@ impl LazyReads {
     pub fn ring_poll(&self, now: Instant) -> Nanos {
         if !self.has_lazy_sockets() {
             Nanos::MAX
-        } else if now < self.fast_poll_until || self.trials > 0 {
+        } else if now < self.fast_poll_until || self.has_trials() {
             FAST_RING_POLL
         } else {
             (self.latest_mean_gap / 4).clamp(FAST_RING_POLL, SLOW_RING_POLL)

@@ -223,6 +223,8 @@ impl<H: Host> SocketReader<H> {
         let is_late =
             queue.token_gap.is_some_and(|token_gap| self.delay > LATE_READ.max(token_gap / 2));
         let may_peek = self.flows.is_none() && !self.quick_ack && !queue.peer_closed;
+        // A loop that is this late peeks at every socket, and has no time to hurry for one reply.
+        queue.expects_end &= !is_late;
         let hurries_to_refill = queue.expects_end && self.delay > BRIEF_DELAY;
         let peeks = (is_late || hurries_to_refill) && may_peek && queue.peeked < PEEK_BYTES;
         let buffer = &mut self.buffer[..if peeks { PEEK_BYTES } else { BUFFER_BYTES }];
@@ -306,7 +308,7 @@ impl<H: Host> SocketReader<H> {
         if let Some(flows) = &mut self.flows {
             flows.drain(host, clock, now);
             if let Some(reassembler) = queue.flow.and_then(|flow| flows.reassembler(flow)) {
-                let (before, has_duplicates) = (*floor, reassembler.has_duplicates());
+                let has_duplicates = reassembler.has_duplicates();
                 let saw_out_of_order =
                     has_duplicates && may_have_waited(host, path_stats, evidence.empty_at);
                 let received = path_stats.state().map(|state| state.received);
@@ -316,10 +318,9 @@ impl<H: Host> SocketReader<H> {
                     // been given a later time than this segment has.
                     let stamp = Stamp { at: at.max(*floor), slack: slack + (*floor - at) };
                     *floor = stamp.at;
+                    ack_ramp.handle_bytes(stamp.at, has_duplicates);
                     ends.push((end, Arrival { stamp, is_exact: stamp.slack == Nanos::ZERO }));
                 });
-                let first = ends.first().map_or(before, |(_, first)| first.stamp.at);
-                ack_ramp.handle_read(first - before, has_duplicates);
             }
         }
         // Any bytes that have no captured segment get the socket's stamp.

@@ -60,6 +60,17 @@ fn a_long_silence_or_a_segment_that_comes_twice_starts_the_ramp_again() {
 }
 
 #[test]
+fn a_connection_that_sat_idle_starts_the_ramp_again() {
+    let reads = |pause: u64| {
+        let due_after = move |index| Some(ms(index / STREAMS as u64 * (1010 + pause)));
+        let requests = unpaced(2 * STREAMS as u64);
+        let requests = requests.map(move |it| Request { due_after: due_after(it.index), ..it });
+        complete().run(requests).reads / STREAMS
+    };
+    assert!((10..=18).contains(&(reads(300) - reads(0))));
+}
+
+#[test]
 fn a_quiet_loop_reads_every_token_at_once() {
     assert!(complete().run(unpaced(8)).reads >= 8 * TOKENS);
 }

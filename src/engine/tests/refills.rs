@@ -72,8 +72,12 @@ fn a_late_loop_peeks_at_endings_and_keeps_every_stamp() {
 
 #[test]
 fn a_socket_that_is_closed_after_a_peek_is_not_reset() {
-    let ran = twice(crowded(&[Ending]).policy(|it| it.requests_per_connection = Some(1)), 3);
-    assert!(ran.peeks > 0 && !ran.links.iter().any(|link| link.has_unread_bytes()));
+    for most_requests in [Some(1), None] {
+        let bench = crowded(&[Ending]).policy(|it| it.requests_per_connection = most_requests);
+        let bench = bench.with(|bench| bench.world.call_time = Nanos::from_micros(5));
+        let ran = twice(bench.at(60, Stall(4)), 3);
+        assert!(ran.peeks > 0 && !ran.links.iter().any(|link| link.has_unread_bytes()));
+    }
 }
 
 #[test]

@@ -135,6 +135,9 @@ impl Player<'_> {
         let answers = thread::scope(|scope| {
             let call = |it| scoped_thread::spawn(scope, "call", move || gateway.ask(it, patience));
             let calls = Vec::from_iter(exchanges.iter().map(Arc::as_ref).map(call));
+            if let Some(Err(error)) = calls.iter().find(|call| call.is_err()) {
+                log::warn!("{error}");
+            }
             let answer =
                 |call: io::Result<_>| call.map_or(Err(Reason::NotRun), scoped_thread::join);
             Vec::from_iter(calls.into_iter().map(answer))
